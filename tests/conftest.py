@@ -1,0 +1,77 @@
+import pytest
+import redis
+from asgiref.sync import async_to_sync
+from django.conf import settings as django_settings
+
+from demo_project.redis_server import RedisServer
+from tests.support.processes import Process
+from tests.support.proxy import Proxy
+from tests.support.topologies import caches_on
+from vistack_cache import lifetime, log
+
+
+@pytest.fixture(autouse=True)
+def fresh_start():
+    """Each test meets an empty Redis and a process that has not used it yet."""
+    lifetime.reset()
+    log._quiet_until.clear()
+    for port in django_settings.SERVERS["ports"]:
+        with redis.Redis(port=port, host="127.0.0.1", protocol=2) as client:
+            if client.execute_command("ROLE")[0] == b"master":
+                client.flushall()
+    yield
+    lifetime.reset()
+
+
+@pytest.fixture
+def configure(settings):
+    """Change keys of ``VISTACK_CACHE``."""
+
+    def configure(**keys):
+        settings.VISTACK_CACHE = {**settings.VISTACK_CACHE, **keys}
+
+    return configure
+
+
+@pytest.fixture
+def server(settings):
+    """A Redis of the test's own behind both aliases, to inspect, kill or freeze."""
+    with RedisServer() as server:
+        settings.CACHES = caches_on(server)
+        yield server
+        lifetime.reset()
+
+
+@pytest.fixture
+def proxy(server, settings):
+    """The same, reached through a proxy."""
+    with Proxy(server) as proxy:
+        settings.CACHES = caches_on(proxy)
+        yield proxy
+        lifetime.reset()
+
+
+@pytest.fixture
+def spawn():
+    """Start Django processes that end with the test."""
+    started = []
+
+    def spawn(*shared):
+        started.append(Process(*shared))
+        return started[-1]
+
+    yield spawn
+    for process in started:
+        process.kill()
+
+
+@pytest.fixture(params=["sync", "async"])
+def either(request):
+    """``either(owner, "get")`` is ``owner.get`` in one run and ``owner.aget`` in the other."""
+
+    def either(owner, name):
+        if request.param == "sync":
+            return getattr(owner, name)
+        return async_to_sync(getattr(owner, f"a{name}"))
+
+    return either

@@ -1,0 +1,104 @@
+"""Private database servers, started from the installed programs.
+
+Each function is a context manager that yields one entry of ``DATABASES``.
+"""
+
+import getpass
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class NotInstalled(Exception):
+    pass
+
+
+def find(program):
+    folders = [*os.get_exec_path(), "/usr/sbin", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))]
+    if found := shutil.which(program, path=os.pathsep.join(map(str, folders))):
+        return found
+    raise NotInstalled(f"{program} is not installed")
+
+
+@contextmanager
+def serving(command, folder, ready, stop, **how):
+    log = Path(folder, "server.log")
+    with log.open("w") as output:
+        server = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder, **how)
+    try:
+        deadline = time.monotonic() + 60
+        while ready not in log.read_text():
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
+            time.sleep(0.02)
+        yield
+    finally:
+        server.send_signal(stop)
+        server.wait()
+
+
+@contextmanager
+def sqlite():
+    with tempfile.TemporaryDirectory(prefix="vistack-sqlite-") as folder:
+        yield {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": f"{folder}/db.sqlite3",
+            "OPTIONS": {
+                "timeout": 20,
+                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF",
+            },
+        }
+
+
+@contextmanager
+def postgresql(durable=False):
+    initdb = Path(find("initdb")).resolve()
+    how = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root.
+    with tempfile.TemporaryDirectory(prefix="vistack-pg-") as folder:
+        if how:
+            shutil.chown(folder, how["user"])
+        create = [initdb, "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run([*create, "--locale=C"], check=True, capture_output=True, cwd=folder, **how)
+        command = [initdb.with_name("postgres"), "-D", "data", "-k", folder, "-h", "", "-N", "300"]
+        command += [] if durable else ["-F"]
+        with serving(command, folder, "ready to accept connections", signal.SIGQUIT, **how):
+            yield {
+                "ENGINE": "django.db.backends.postgresql",
+                "NAME": "postgres",
+                "USER": "postgres",
+                "HOST": folder,
+            }
+
+
+@contextmanager
+def mariadb():
+    install, server = find("mariadb-install-db"), find("mariadbd")
+    with tempfile.TemporaryDirectory(prefix="vistack-maria-") as folder:
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]
+        subprocess.run(
+            [install, *common, "--auth-root-authentication-method=normal"],
+            check=True,
+            capture_output=True,
+        )
+        command = [
+            server,
+            *common,
+            f"--socket={folder}/socket",
+            "--skip-networking",
+            "--character-set-server=utf8mb4",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--debug-no-sync",
+            "--max-connections=300",
+        ]
+        with serving(command, folder, "ready for connections", signal.SIGKILL):
+            yield {
+                "ENGINE": "django.db.backends.mysql",
+                "NAME": "test",
+                "USER": "root",
+                "HOST": f"{folder}/socket",
+            }

@@ -1,0 +1,1 @@
+"""A Redis cache for Django that is fast and never stale."""

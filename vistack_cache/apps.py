@@ -1,0 +1,7 @@
+from django.apps import AppConfig
+
+
+class VistackCacheConfig(AppConfig):
+    name = "vistack_cache"
+    verbose_name = "Vistack cache"
+    default_auto_field = "django.db.models.BigAutoField"

@@ -1,0 +1,32 @@
+"""Everything the package raises on purpose, apart from TypeError and ValueError for bad input."""
+
+
+class VistackError(Exception):
+    """The root of this package's exceptions."""
+
+
+class Unavailable(VistackError):
+    """Redis did not do what it was asked.
+
+    ``may_have_run`` is true when the command left this process and no reply came back.
+    """
+
+    def __init__(self, message: str = "Redis is unavailable.", may_have_run: bool = False) -> None:
+        super().__init__(message)
+        self.may_have_run = may_have_run
+
+
+class Full(Unavailable):
+    """Redis is at ``maxmemory`` and may not evict. It still reads and deletes."""
+
+
+class UnsupportedLookup(VistackError, TypeError):
+    """``Model.cached`` cannot keep the answer to this lookup fresh."""
+
+
+class NotWatched(VistackError, ValueError):
+    """A dependency names a model whose writes are not watched."""
+
+
+class RebuildFailed(VistackError):
+    """A Bloom filter was not replaced. The previous one, if any, stays."""

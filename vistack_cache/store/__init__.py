@@ -1,0 +1,24 @@
+"""Talking to Redis. No other package imports ``redis``."""
+
+from .address import Address, address_of
+from .client import Store, store_for
+from .driver import Blocking, Call, Effect, Op, Sleep, arun, run
+from .script import Command, Script
+from .subscription import Subscription
+
+__all__ = [
+    "Address",
+    "Blocking",
+    "Call",
+    "Command",
+    "Effect",
+    "Op",
+    "Script",
+    "Sleep",
+    "Store",
+    "Subscription",
+    "address_of",
+    "arun",
+    "run",
+    "store_for",
+]

@@ -1,0 +1,132 @@
+"""Send commands to the Redis behind a ``CACHES`` alias, whatever its shape.
+
+A command is sent again only when Redis answered that it did not run it.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from redis.exceptions import (
+    AskError,
+    MovedError,
+    NoScriptError,
+    OutOfMemoryError,
+    ResponseError,
+    TryAgainError,
+)
+
+from ..conf import config
+from ..exceptions import Full, Unavailable
+from ..lifetime import PerProcess
+from ..log import warn_sparingly
+from .address import Address, address_of
+from .driver import Blocking, Op, Sleep
+from .node import Node
+from .script import Argument, Command, Script, with_source
+from .topology import Topology
+
+_ATTEMPTS = 6
+_MIGRATION_PAUSE = 0.01
+
+
+class Store:
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.address = address
+        self.topology = Topology(address, timeout)
+
+    def evaluate(self, script: Script, keys: Sequence[str], *args: Argument) -> Op[Any]:
+        """Run one script, whose keys share a hash tag."""
+        return (yield from self.execute(keys[0], [script(keys, *args)]))[0]
+
+    def execute(self, key: str, commands: Sequence[Command], probe: bool = False) -> Op[list[Any]]:
+        """Run commands in order, in one round trip, on the server that holds ``key``.
+
+        When Redis turns one away (an unknown script, a slot that moved), it and all that follow
+        it are sent again, so those must be safe to repeat. ``probe`` ignores an open breaker.
+        """
+        topology = self.topology
+        if monotonic() >= topology.expires:
+            yield Blocking(topology.refresh)
+        node = topology.node_for(key)
+        done: list[Any] = []
+        asking = False
+        for _ in range(_ATTEMPTS):
+            try:
+                if asking:
+                    pairs = [each for command in commands for each in (("ASKING",), command)]
+                    replies = (yield from node.exchange(pairs, probe))[1::2]
+                else:
+                    replies = yield from node.exchange(commands, probe)
+            except Unavailable:
+                topology.doubt()
+                raise
+            for index, error in enumerate(replies):  # noqa: B007
+                if isinstance(error, ResponseError):
+                    break
+            else:
+                return done + replies
+            done += replies[:index]
+            commands = commands[index:]
+            if isinstance(error, NoScriptError):
+                commands = [with_source(command) for command in commands]
+            elif isinstance(error, AskError):
+                asking = not isinstance(error, MovedError)
+                if not asking:
+                    yield Blocking(topology.refresh)
+                node = topology.node_at((error.host or node.pool.endpoint[0], error.port))
+            elif isinstance(error, TryAgainError):
+                yield Sleep(_MIGRATION_PAUSE)
+                node, asking = topology.node_for(key), False
+            else:
+                break
+        raise _refusal(node, error)
+
+    def scatter(self, commands: Sequence[Command]) -> Op[list[Any]]:
+        """Run repeatable commands of one key each, a round trip per server. Failures give None."""
+        if monotonic() >= self.topology.expires:
+            yield Blocking(self.topology.refresh)
+        shares: dict[Node, list[int]] = defaultdict(list)
+        for index, command in enumerate(commands):
+            shares[self.topology.node_for(str(command[1]))].append(index)
+        results: list[Any] = [None] * len(commands)
+        for node, indexes in shares.items():
+            try:
+                replies = yield from node.exchange([commands[index] for index in indexes])
+            except Unavailable:
+                self.topology.doubt()
+                continue
+            for index, reply in zip(indexes, replies, strict=True):
+                if isinstance(reply, AskError):
+                    with suppress(Unavailable):
+                        command = commands[index]
+                        [results[index]] = yield from self.execute(str(command[1]), [command])
+                elif not isinstance(reply, ResponseError):
+                    results[index] = reply
+        return results
+
+
+def _refusal(node: Node, error: ResponseError) -> Unavailable:
+    warn_sparingly("Redis at %s refuses commands: %s", node.name, error)
+    kind = Full if isinstance(error, OutOfMemoryError) else Unavailable
+    return kind(f"Redis at {node.name} refused a command: {error}")
+
+
+def _close(stores: dict[str, Store | None]) -> None:
+    for store in filter(None, stores.values()):
+        store.topology.close()
+
+
+_stores: PerProcess[dict[str, Store | None]] = PerProcess(dict, _close)
+
+
+def store_for(alias: str) -> Store | None:
+    """This process's store for a ``CACHES`` alias, or ``None`` if the alias is not Redis."""
+    stores = _stores()
+    if alias not in stores:
+        address = address_of(alias)
+        timeout = config().REDIS_TIMEOUT_MS / 1000
+        stores.setdefault(alias, Store(address, timeout) if address else None)
+    return stores[alias]

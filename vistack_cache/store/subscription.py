@@ -1,0 +1,61 @@
+"""A subscription to one channel that is read without waiting."""
+
+import ctypes
+import select
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from redis.exceptions import RedisError
+
+from ..exceptions import Unavailable
+from .node import Node
+
+
+class Subscription:
+    """It never reconnects, which would lose messages unseen. One thread at a time may read it."""
+
+    def __init__(self, node: Node, channel: str) -> None:
+        self.node = node
+        self._connection = node.pool.address.connection(node.pool.endpoint, node.pool.timeout)
+        with self._closing_on_error():
+            self._connection.send_command("SUBSCRIBE", channel)
+            self._connection.read_response()
+        #: True when there is something to read. Any thread may ask.
+        self.has_news = _readable(self._connection._sock.fileno())
+
+    def ping(self, token: str) -> None:
+        """Ask for a ``pong``, which arrives after every message published before it."""
+        with self._closing_on_error():
+            self._connection.send_command("PING", token)
+
+    def receive(self) -> Iterator[tuple[bytes, bytes]]:
+        """What has arrived so far, as ``(b"message", data)`` and ``(b"pong", token)``."""
+        with self._closing_on_error():
+            while self._connection.can_read():
+                kind, *_, data = self._connection.read_response()
+                yield kind, data
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    @contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (RedisError, OSError) as error:
+            self.close()
+            raise Unavailable(f"The subscription at {self.node.name} failed: {error}") from error
+
+
+class _PollFd(ctypes.Structure):
+    _fields_ = [("fd", ctypes.c_int), ("events", ctypes.c_short), ("revents", ctypes.c_short)]
+
+
+def _readable(descriptor: int) -> Callable[[], object]:
+    if sys.platform == "win32":
+        return lambda: select.select([descriptor], [], [], 0)[0]
+    # Every local hit asks this. The select module would give up the GIL each time, and getting it
+    # back from a busy thread takes up to 5 ms. PyDLL makes the same system call and keeps it.
+    return partial(ctypes.PyDLL(None).poll, ctypes.byref(_PollFd(descriptor, 1, 0)), 1, 0)
