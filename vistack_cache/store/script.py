@@ -12,10 +12,10 @@ _sources: dict[Argument, bytes] = {}
 
 
 class Script:
-    """``Script(__file__, "name")`` is the file ``name.lua`` beside the calling module."""
+    """``Script(__file__, "name")`` is ``name.lua`` beside the caller. Several names are joined."""
 
-    def __init__(self, beside: str, name: str) -> None:
-        source = Path(beside).with_name(f"{name}.lua").read_bytes()
+    def __init__(self, beside: str, *names: str) -> None:
+        source = b"".join(Path(beside).with_name(f"{name}.lua").read_bytes() for name in names)
         self.sha = sha1(source, usedforsecurity=False).hexdigest()
         _sources[self.sha] = source
 

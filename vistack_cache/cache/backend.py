@@ -1,0 +1,136 @@
+"""The cache's Redis: how its keys are spelled, and whether it can be believed right now."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from math import ceil, inf
+from secrets import token_hex
+from time import monotonic
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.core.cache.backends.base import default_key_func, get_key_func
+
+from ..exceptions import Full, Unavailable
+from ..store import Command, Op, Script, Store
+from . import names
+from .entries import FORMAT
+from .local import tier
+
+T = TypeVar("T")
+
+PIN = Script(__file__, "pin")
+
+_PER_SCRIPT = 1000  # Keeps each script to a millisecond or two of Redis's only thread.
+_VERSION_MARGIN = 120  # Seconds that a version outlives its entries, which allows for the load.
+_SERVER_LENGTH = 8
+
+
+def in_scripts(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _PER_SCRIPT] for start in range(0, len(items), _PER_SCRIPT))
+
+
+def milliseconds(seconds: float) -> int:
+    return ceil(seconds * 1000)
+
+
+def has_key_function(alias: str) -> bool:
+    return get_key_func(settings.CACHES[alias].get("KEY_FUNCTION")) is not default_key_func
+
+
+class Backend:
+    """Entries may lie anywhere in a cluster. All else shares one hash tag, the *home* slot.
+
+    So one ``DEL`` is a whole invalidation, one server's subscribers hear of it, and only that
+    server's restarts matter.
+    """
+
+    def __init__(self, store: Store, partition: str) -> None:
+        self.store = store
+        address = store.address
+        self._alias = settings.CACHES[address.alias]
+        self._key_function = get_key_func(self._alias.get("KEY_FUNCTION"))
+        self.partition = partition
+        prefix = f"{names.safe(address.key_prefix)}:vistack{partition}:"
+        self.home = prefix + "{v}:"
+        self.channel = f"{prefix}notices:{address.db}"
+
+        #: Begins every version that is valid on the present run of the home server.
+        self.server = b""
+        self.run_id: str | None = None
+        #: Redis's clock minus ours, never overestimated.
+        self.clock_offset = 0.0
+        #: Set from a failure until everything that it held back has been sent.
+        self.away = False
+        self.trusted_from = inf
+        self.trouble = "Redis has not been reached yet."
+        self.lock = threading.RLock()
+
+    def entry_prefix(self, space: str) -> str:
+        key = f"vistack{self.partition}:{FORMAT}:{space}"
+        prefix, version = self.store.address.key_prefix, self._alias.get("VERSION", 1)
+        return str(self._key_function(key, prefix, version))
+
+    def now(self) -> float:
+        return monotonic() + self.clock_offset
+
+    def trusted(self) -> bool:
+        return monotonic() >= self.trusted_from
+
+    def distrust(self, error: Exception | None = None) -> None:
+        with self.lock:
+            self.trouble = str(error or self.trouble)
+            self.trusted_from = inf
+            self.away = True
+        tier.detach()
+
+    def recognise(self, run_id: str) -> None:
+        self.run_id = run_id
+        self.server = names.digest(run_id)[:_SERVER_LENGTH].encode()
+
+    def send(
+        self, commands: Sequence[Command], put: Sequence[Command] = (), get: Sequence[str] = ()
+    ) -> Op[tuple[list[Any], list[bytes | None]]]:
+        """Store entries, run commands on the home slot, then fetch entries.
+
+        Returns the commands' replies and the entries. On one server it is one round trip.
+        """
+        if monotonic() < self.trusted_from:
+            raise Unavailable(self.trouble)
+        store = self.store
+        blobs: list[bytes | None] = []
+        try:
+            if store.topology.slots:
+                yield from store.scatter(put)
+                replies = yield from store.execute(self.home, commands)
+                fetched = yield from store.scatter([("MGET", name) for name in get])
+                blobs = [reply and reply[0] for reply in fetched]
+            elif get:
+                *replies, blobs = yield from store.execute(self.home, [*commands, ("MGET", *get)])
+            else:
+                replies = (yield from store.execute(self.home, [*put, *commands]))[len(put) :]
+            if store.topology.node_for(self.home).run_id != self.run_id:
+                raise Unavailable("Another server, or another run of it, has answered.")
+        except Full:
+            raise
+        except Unavailable as error:
+            self.distrust(error)
+            raise
+        return replies, blobs
+
+    def reading(self, versions: Iterable[str]) -> Command:
+        return ("MGET", *map(self.home.__add__, versions))
+
+    def pinning(self, versions: Sequence[str], ttl: float) -> list[Command]:
+        """Commands that return these versions, in order, making those that are missing."""
+        keys = [self.home + name for name in versions]
+        args = (self.server, token_hex(6), milliseconds(ttl + _VERSION_MARGIN))
+        return [PIN(share, *args) for share in in_scripts(keys)]
+
+    def pin(self, versions: Sequence[str], ttl: float) -> Op[dict[str, bytes]]:
+        replies, _ = yield from self.send(self.pinning(versions, ttl))
+        return dict(zip(versions, chain.from_iterable(replies), strict=True))
+
+    def made_at(self, version: bytes) -> float:
+        """The latest time on our clock at which a version can have been made."""
+        return int(version[_SERVER_LENGTH : _SERVER_LENGTH + 16]) / 1e6 - self.clock_offset

@@ -1,0 +1,32 @@
+-- The parts that every Bloom script begins with.
+--
+-- A filter is one string, so that its parts are lost together: a text header, then the bitmap.
+-- The header is "<highest id, 21 wide> <bits> <hashes> <started> <versions> <database>".
+local HEADER = 200
+
+local function open(key)
+  local text = redis.pcall('GETRANGE', key, 0, HEADER - 1)
+  if type(text) ~= 'string' then return nil end
+  local highest, bits, hashes, stamp, database =
+    text:match('^ *(%S+) (%d+) (%d+) %d+ (%x+) (%x+) *$')
+  return bits and {
+    highest = tonumber(highest), bits = tonumber(bits), hashes = tonumber(hashes),
+    stamp = stamp, database = database,
+  }
+end
+
+local function position(filter, first, step, i)
+  return HEADER * 8 + (first + i * step) % filter.bits
+end
+
+local function set_highest(key, filter, id)
+  if filter.highest and tonumber(id) and tonumber(id) > filter.highest then
+    filter.highest = tonumber(id)
+    redis.call('SETRANGE', key, 0, string.format('%21.0f', filter.highest))
+  end
+end
+
+local function stamp_of(namespace_key, version_key)
+  local versions = redis.call('MGET', namespace_key, version_key)
+  return versions[1] and versions[2] and versions[1] .. versions[2]
+end

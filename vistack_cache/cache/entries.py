@@ -1,0 +1,54 @@
+"""What is stored under a key."""
+
+import pickle
+from typing import NamedTuple
+
+from .names import NAMESPACE
+
+#: Part of every entry's key. Raise it when old code could misread what new code stores.
+FORMAT = 1
+
+_PROTOCOL = 5  # Fixed, because processes on different Pythons share entries.
+
+
+class Entry(NamedTuple):
+    #: The pickled value.
+    payload: bytes
+    #: The versions as they were before the value was loaded. One that differs now kills the entry.
+    versions: dict[str, bytes]
+    #: From this time on Redis's clock, one reader reloads the entry while the others still use it.
+    refresh_at: float
+    expires_at: float
+
+
+class Missing(NamedTuple):
+    """An absence that the loader reported by raising, kept so that it can be raised again."""
+
+    error: type[Exception]
+    args: tuple[object, ...]
+
+
+def is_absent(value: object) -> bool:
+    return value is None or type(value) is Missing
+
+
+def dumps(value: object) -> bytes:
+    return pickle.dumps(value, _PROTOCOL)
+
+
+def encode(entry: Entry) -> bytes:
+    return dumps(tuple(entry))
+
+
+def decode(blob: bytes | None) -> Entry | None:
+    if blob is None:
+        return None
+    try:
+        payload, versions, refresh_at, expires_at = pickle.loads(blob)
+        return (
+            Entry(payload, versions, float(refresh_at), float(expires_at))
+            if versions[NAMESPACE]
+            else None
+        )
+    except Exception:  # Unpickling garbage can raise anything.
+        return None

@@ -1,0 +1,236 @@
+"""The local tier: entries in this process's memory, dropped when a notice names their versions."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import Any
+
+from ..exceptions import Unavailable
+from ..lifetime import after_fork
+from ..store import Subscription
+from .context import in_written_transaction, inherited, scope, thread
+from .copies import Copier
+from .names import NAMESPACE
+from .stats import Counts
+
+MISS: Any = object()
+
+#: How long one heartbeat vouches for the tier, counted from when it was sent.
+LEASE = 1.0
+
+# Measured with tracemalloc: an item with its slot, and each version's place in the index.
+_ITEM_BYTES = 420
+_VERSION_BYTES = 230
+_RECENT_NOTICES = 5000
+_MOST_NOTICES_AT_ONCE = 20_000
+
+
+class _Item:
+    __slots__ = ("copy", "counts", "size", "slot", "until", "used", "versions")
+
+    slot: tuple[str, Hashable]
+    copy: Copier
+    until: float
+    versions: tuple[str, ...]
+    size: int
+    counts: Counts
+    used: bool
+
+
+class LocalTier:
+    """Readers take no lock. Everything that changes the tier holds ``lock``."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.capacity = 0
+        #: Tells tenants apart, where the alias has a ``KEY_FUNCTION``.
+        self.qualify: Callable[[str], str] | None = None
+        self.subscription: Subscription | None = None
+        self.has_news: Callable[[], object] = bool
+        self.draining = False
+        self.leased_until = 0.0
+        #: Counts notices. A reader notes it before it asks Redis, and shows it to ``admit``.
+        self.mark = 0
+        #: The namespace version of all the items.
+        self.namespace: bytes | None = None
+        self._clear()
+
+    # Reading
+
+    def get(self, space: str, key: Hashable) -> Any:
+        """A copy of the value, or ``MISS``."""
+        if scope.get() is None:
+            now = self._catch_up()
+            item = self.items.get((space if self.qualify is None else self.qualify(space), key))
+            if item is not None and now < item.until:
+                item.used = True
+                item.counts.local_hits += 1
+                return item.copy()
+        return MISS
+
+    def get_many(self, space: str, keys: Iterable[Hashable]) -> dict[Any, Any]:
+        """Copies of the values that are here. The caller has looked at its scope."""
+        now = self._catch_up()
+        space = space if self.qualify is None else self.qualify(space)
+        find = self.items.get
+        found = {}
+        for key in keys:
+            item = find((space, key))
+            if item is not None and now < item.until:
+                item.used = True
+                item.counts.local_hits += 1
+                found[key] = item.copy()
+        return found
+
+    def _catch_up(self) -> float:
+        """Apply the notices that have arrived. Returns the time, or infinity to refuse all."""
+        if (thread.transactions or inherited.get()) and in_written_transaction():
+            return inf
+        # In this order: a thread that has emptied the socket may not have applied what it read.
+        if self.has_news() or self.draining:
+            self.drain()
+        now = monotonic()
+        return now if now < self.leased_until else inf
+
+    # Admitting and evicting
+
+    def admit(
+        self,
+        slot: tuple[str, Hashable],
+        copy: Copier,
+        size: int,
+        versions: dict[str, bytes],
+        until: float,
+        counts: Counts,
+        mark: int,
+    ) -> None:
+        """Keep a value that Redis confirmed after ``mark`` was noted."""
+        item = _Item()
+        item.slot, item.copy, item.until, item.counts, item.used = slot, copy, until, counts, False
+        item.versions = tuple(name for name in versions if name != NAMESPACE)
+        item.size = size + _ITEM_BYTES + _VERSION_BYTES * len(item.versions) + _key_bytes(slot[1])
+        with self.lock:
+            if self.subscription is None or item.size > self.capacity // 2 or mark < self.floor:
+                return
+            if mark < self.mark and any(self.recent.get(name, 0) > mark for name in versions):
+                return
+            if versions[NAMESPACE] != self.namespace:
+                self._empty()
+                self.namespace, self.namespace_since = versions[NAMESPACE], monotonic()
+            if replaced := self.items.get(slot):
+                self._drop(replaced)
+            self._make_room(item.size)
+            self.size += item.size
+            for name in item.versions:
+                self.dependents.setdefault(name, set()).add(item)
+            self.items[slot] = item
+
+    def _make_room(self, size: int) -> None:
+        # Second chance: nearly least-recently-used, and a hit only has to set a flag.
+        while self.size + size > self.capacity:
+            oldest = next(iter(self.items.values()))
+            if oldest.used:
+                oldest.used = False
+                self.items.move_to_end(oldest.slot)
+            else:
+                self._drop(oldest)
+
+    def _drop(self, item: _Item) -> None:
+        del self.items[item.slot]
+        self.size -= item.size
+        for name in item.versions:
+            if dependents := self.dependents.get(name):
+                dependents.discard(item)
+                if not dependents:
+                    del self.dependents[name]
+
+    def _empty(self) -> None:
+        self.items: OrderedDict[tuple[str, Hashable], _Item] = OrderedDict()
+        self.dependents: dict[str, set[_Item]] = {}
+        self.size = 0
+
+    def _clear(self) -> None:
+        self._empty()
+        self._forget_notices()
+        self.namespace = None
+        self.namespace_since = 0.0
+
+    def _forget_notices(self) -> None:
+        self.recent: dict[str, int] = {}
+        self.floor = self.mark = self.mark + 1
+
+    # Staying in step with Redis
+
+    def retire(self, names: list[str]) -> None:
+        with self.lock:
+            if NAMESPACE in names:
+                self._clear()
+                return
+            for name in names:
+                for item in self.dependents.pop(name, ()):
+                    self._drop(item)
+            self.mark += 1
+            self.recent.update(dict.fromkeys(names, self.mark))
+            if len(self.recent) > _RECENT_NOTICES:
+                self._forget_notices()
+
+    def drain(self) -> None:
+        with self.lock:
+            if self.subscription is None:
+                return
+            self.draining = True
+            complete = False
+            try:
+                with suppress(Unavailable):
+                    complete = self._apply(self.subscription)
+            finally:
+                if not complete:
+                    self.detach()
+                self.draining = False
+
+    def _apply(self, subscription: Subscription) -> bool:
+        for count, (kind, data) in enumerate(subscription.receive()):
+            if kind == b"pong":
+                self.leased_until = float(data) + LEASE
+            else:
+                self.retire(data.decode(errors="replace").split())
+            if count > _MOST_NOTICES_AT_ONCE:
+                return False
+        return True
+
+    def attach(self, subscription: Subscription, asked_at: float) -> None:
+        with self.lock:
+            self.detach()
+            self.subscription, self.has_news = subscription, subscription.has_news
+            self.leased_until = asked_at + LEASE
+
+    def renew(self, namespace: bytes | None, asked_at: float) -> None:
+        """Take a heartbeat's reading. The lease grows when the subscription answers too."""
+        with self.lock:
+            if namespace != self.namespace and self.namespace and asked_at > self.namespace_since:
+                self._clear()
+            if self.subscription:
+                try:
+                    self.subscription.ping(repr(asked_at))
+                except Unavailable:
+                    self.detach()
+
+    def detach(self) -> None:
+        self.leased_until = 0.0  # At once: the lock may be held by a thread that is reading.
+        with self.lock:
+            self.leased_until, self.has_news = 0.0, bool
+            self._clear()
+            subscription, self.subscription = self.subscription, None
+            if subscription:
+                subscription.close()
+
+
+def _key_bytes(key: Hashable) -> int:
+    return len(key) if isinstance(key, str) else 0
+
+
+tier = LocalTier()
+after_fork(tier.__init__)  # type: ignore[misc]

@@ -1,0 +1,54 @@
+"""What the read path needs to know about the things that it caches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..store import Op
+from . import copies, names
+from .bloom import Question
+from .stats import Counts
+
+
+class Source(ABC):
+    #: Entries of different spaces never meet, whatever their keys.
+    space: str
+    counts: Counts
+    #: The range that an entry's life is drawn from.
+    ttl: tuple[float, float]
+    #: How long an expired entry may stand in for a loader that fails.
+    stale_for = 0.0
+    #: Whether an entry depends on every watched table that its loader queries.
+    discovers = False
+
+    @abstractmethod
+    def load(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]]:
+        """The values to store. A key that is left out is absent."""
+
+    @abstractmethod
+    def dependencies(self, key: Any) -> list[str]:
+        """The versions to pin before the key is loaded."""
+
+    def spell(self, key: Any) -> str:
+        """The key as it appears in Redis."""
+        return names.safe(key)
+
+    def question(self, key: Any) -> Question | None:
+        """What to ask a Bloom filter before the key is loaded."""
+        return None
+
+    def narrow(self, stored: Any) -> list[str] | None:
+        """Versions to keep instead of the dependencies, where only the value can name them."""
+        return None
+
+    def thaw(self, stored: Any) -> Any:
+        """What the caller gets for a stored value."""
+        return stored
+
+    def copier(self, stored: Any, payload: bytes) -> tuple[copies.Copier, int]:
+        """The same for the local tier: a maker of copies, and the bytes that it holds."""
+        return copies.copier(stored, payload)
+
+    def fall_back(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]] | None:
+        """Values to return when the loader fails, if there are any."""
+        return None

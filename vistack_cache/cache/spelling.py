@@ -1,0 +1,75 @@
+"""Spell a value the same way in every process: equal values alike, and all others differently."""
+
+import dataclasses
+import datetime
+from collections import OrderedDict
+from collections.abc import Callable
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from ipaddress import IPv4Address, IPv6Address
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from django.db.models import Model
+from django.utils.datastructures import MultiValueDict
+from django.utils.functional import LazyObject, Promise
+
+#: Types whose ``repr`` is already such a spelling.
+PLAIN = frozenset({type(None), bool, int, float, str, bytes, UUID})
+
+_BY_REPR = (datetime.date, datetime.time, datetime.timedelta, datetime.timezone, ZoneInfo)
+_BY_REPR_TOO = (Decimal, Fraction, complex, range, PurePath, IPv4Address, IPv6Address)
+
+
+class Unspellable(TypeError):
+    pass
+
+
+def qualified(thing: Any) -> str:
+    return f"{thing.__module__}.{thing.__qualname__}"
+
+
+def spell(value: Any, on_instance: Callable[[Model], object] | None = None) -> str:
+    """``on_instance`` is told of each model instance met, which is spelled as its row."""
+    kind = type(value)
+    if kind in PLAIN:
+        return repr(value)
+
+    def each(items: Any) -> list[str]:
+        return [spell(item, on_instance) for item in items]
+
+    if isinstance(value, LazyObject):  # Such as request.user.
+        kind = value.__class__
+    if isinstance(value, Model):
+        if value._state.adding or value.pk is None:
+            raise Unspellable(f"an unsaved {value._meta.label}")
+        if on_instance:
+            on_instance(value)
+        pk = value._meta.pk.get_prep_value(value.pk)
+        return f"<{value._meta.label} {spell(pk)} in {value._state.db}>"
+    if isinstance(value, Enum):
+        return f"{qualified(kind)}({value.name or value.value!r})"
+    if isinstance(value, str | Promise):
+        return f"{'str' if isinstance(value, Promise) else qualified(kind)}({str(value)!r})"
+    if isinstance(value, (*_BY_REPR, *_BY_REPR_TOO)) and " at 0x" not in repr(value):
+        return repr(value)
+    if isinstance(value, type) and "<locals>" not in value.__qualname__:
+        return f"<class {qualified(value)}>"
+    if qualified(kind) == "django.contrib.auth.models.AnonymousUser":
+        return "<anonymous>"
+    if kind in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        parts = each(value)
+    elif kind in (set, frozenset):
+        kind, parts = set, sorted(each(value))
+    elif kind is OrderedDict:
+        parts = each(value.items())
+    elif kind is dict or isinstance(value, MultiValueDict):
+        parts = sorted(each(dict.items(value)))
+    elif dataclasses.is_dataclass(value):
+        parts = each(getattr(value, field.name) for field in dataclasses.fields(value))
+    else:
+        raise Unspellable(f"a {kind.__qualname__}")
+    return f"{qualified(kind).removeprefix('builtins.')}({', '.join(parts)})"
