@@ -1,2 +1,20 @@
-class CachedModelMixin:
-    pass
+from typing import ClassVar
+
+from .cache.ttl import Ttl
+from .orm.rows import CachedDescriptor
+from .orm.tables import Watched
+
+
+class CachedModelMixin(Watched):
+    """Gives a model ``cached``, and has every write to its table invalidate what it changes.
+
+    Not an abstract model, which would come between a model and its parent's ``Meta``.
+    """
+
+    cached = CachedDescriptor()
+
+    #: Keep a Bloom filter of primary keys, so that unknown ones cost no query.
+    cache_bloom: ClassVar[bool] = False
+    cache_ttl: ClassVar[Ttl] = None
+    #: The name of the manager to load through, if the default one filters.
+    cache_manager: ClassVar[str | None] = None

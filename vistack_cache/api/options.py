@@ -1,0 +1,103 @@
+"""The options that the helpers and ``@cached`` share, and the source that they make."""
+
+from collections.abc import Callable, Mapping, Sequence
+from inspect import isawaitable, iscoroutine
+from typing import Any, TypeAlias
+
+from django.apps import apps
+from django.db.models import Model
+
+from ..cache import names
+from ..cache.bloom import Question
+from ..cache.named_filters import NamedFilter, member_tag, member_text
+from ..cache.source import Source
+from ..cache.stats import Counts
+from ..cache.ttl import Ttl, ttl_range
+from ..durations import Seconds, seconds
+from ..lifetime import PerProcess
+from ..orm.dependencies import Dependency, family, is_model, versions_of
+from ..orm.filters import filter_of, objection, wants_filter
+from ..orm.lookups import fingerprint
+from ..store import Call, Op
+
+DependsOn: TypeAlias = Dependency | Sequence[Dependency] | Callable[..., Any] | None
+Bloom: TypeAlias = tuple[type[Model] | str, Any] | list[Any] | Callable[..., Any] | None
+
+NO_FALLBACK: Any = object()
+
+# A value may hold any model's instances, so code with other columns must not read it.
+_schema = PerProcess(lambda: names.digest(repr(sorted(map(fingerprint, apps.get_models()))))[:8])
+
+
+class Options(Source):
+    """Checks its arguments when it is made, apart from those that are callables."""
+
+    def __init__(
+        self,
+        counts: Counts,
+        ttl: Ttl,
+        depends_on: DependsOn,
+        bloom: Bloom,
+        fallback: Any,
+        stale_if_error: Seconds,
+    ) -> None:
+        self.counts = counts
+        self.ttl = ttl_range(ttl)
+        if stale_if_error != 0:
+            self.stale_for = seconds(stale_if_error, "stale_if_error")
+        self.discovers = depends_on is None
+        self.fallback = fallback
+        self._versions = self._for_each_key(depends_on, versions_of, [])
+        self._bloom = self._for_each_key(bloom, _membership, (None, []))
+
+    def apply(self, function: Callable[..., Any], key: str) -> Any:
+        """Call a ``depends_on`` or ``bloom`` that is a function."""
+        return function(key)
+
+    def _for_each_key(
+        self, option: Any, read: Callable[[Any], Any], unset: Any
+    ) -> Callable[[str], Any]:
+        if callable(option) and not isinstance(option, type):
+            return lambda key: read(self.apply(option, key))
+        fixed = unset if option is None else read(option)
+        return lambda key: fixed
+
+    def spell(self, key: str) -> str:
+        return f"{_schema()}:{names.safe(key)}"
+
+    def dependencies(self, key: str) -> list[str]:
+        return [names.tag(key), *self._versions(key), *self._bloom(key)[1]]
+
+    def question(self, key: str) -> Question | None:
+        return self._bloom(key)[0]  # type: ignore[no-any-return]
+
+    def fall_back(self, keys: Sequence[str]) -> Op[Mapping[str, Any]] | None:
+        return None if self.fallback is NO_FALLBACK else self.stand_ins(keys)
+
+    def stand_ins(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
+        value = (yield from call(self.fallback)) if callable(self.fallback) else self.fallback
+        return dict.fromkeys(keys, value)
+
+
+def call(function: Callable[..., Any], *args: object) -> Op[Any]:
+    result = yield Call(function, *args)
+    if isawaitable(result):
+        if iscoroutine(result):
+            result.close()
+        raise TypeError("The loader returned an awaitable. Use the call's async twin, or await it.")
+    return result
+
+
+def _membership(bloom: Any) -> tuple[Question | None, list[str]]:
+    """What to ask the filter, and the versions that change when the member is added."""
+    if not isinstance(bloom, tuple | list) or len(bloom) != 2:
+        raise TypeError(f"bloom must be (Model, pk) or (filter name, member), not {bloom!r}.")
+    owner, member = bloom
+    if isinstance(owner, str):
+        named, text = NamedFilter(owner), member_text(member)
+        return None if objection() else Question(named, text), [member_tag(owner, text)]
+    if not is_model(owner) or not wants_filter(owner):
+        raise ValueError(f"bloom names {owner!r}, which is no model with cache_bloom = True.")
+    sieve, token = filter_of(owner), family(owner).token(member)
+    question = Question(sieve, token, sieve.database()) if sieve and token else None
+    return question, family(owner).row(token)

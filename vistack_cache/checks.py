@@ -1,0 +1,79 @@
+"""System checks. They contact neither Redis nor the database."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Tags, Warning, register
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model
+from django.utils.module_loading import import_string
+
+from .cache.ttl import ttl_range
+from .conf import Config, parse
+from .orm.filters import objection, wants_filter
+from .orm.lookups import manager_of
+from .orm.tables import listed_models, tables
+from .store import address_of
+
+
+@register(Tags.caches)
+def check_cache(**kwargs: Any) -> list[CheckMessage]:
+    """Each stage stands on the ones before it, so the first with an error is the last to run."""
+    config, errors = parse()
+    messages: list[CheckMessage] = list(errors)
+    for stage in (_alias, _watch_models, _named_filters, _models):
+        if any(message.is_serious() for message in messages):
+            break
+        messages += stage(config)
+    return messages
+
+
+def _alias(config: Config) -> Iterator[CheckMessage]:
+    alias = config.CACHE_ALIAS
+    try:
+        if address_of(alias) is None:
+            yield Warning(
+                f"CACHES[{alias!r}] is {settings.CACHES[alias]['BACKEND']}, not Redis, so "
+                "vistack_cache caches nothing and every read goes to its source.",
+                hint="Use django_redis.cache.RedisCache, or set VISTACK_CACHE['CACHE_ALIAS'].",
+                id="vistack_cache.W001",
+            )
+    except ImproperlyConfigured as error:
+        yield Error(str(error), hint="See VISTACK_CACHE['CACHE_ALIAS'].", id="vistack_cache.E004")
+
+
+def _watch_models(config: Config) -> Iterator[CheckMessage]:
+    try:
+        list(listed_models())
+    except ImproperlyConfigured as error:
+        yield Error(str(error), hint="Write it as 'app_label.Model'.", id="vistack_cache.E005")
+
+
+def _named_filters(config: Config) -> Iterator[CheckMessage]:
+    for name, path in config.BLOOM_FILTERS.items():
+        try:
+            problem = None if callable(import_string(path)) else "it is not callable"
+        except ImportError as error:
+            problem = str(error)
+        if problem:
+            message = f"VISTACK_CACHE['BLOOM_FILTERS'][{name!r}] = {path!r} is unusable: {problem}."
+            yield Error(message, id="vistack_cache.E006")
+        elif reason := objection():
+            yield Warning(f"The Bloom filter {name!r} is off: {reason}.", id="vistack_cache.W002")
+
+
+def _models(config: Config) -> Iterator[CheckMessage]:
+    for model in sorted(tables().models, key=lambda model: model._meta.label):
+        yield from _model(model)
+
+
+def _model(model: type[Model]) -> Iterator[CheckMessage]:
+    try:
+        ttl_range(getattr(model, "cache_ttl", None), "cache_ttl")
+        if getattr(model, "cache_manager", None) is not None:
+            manager_of(model)
+    except (ImproperlyConfigured, TypeError, ValueError) as error:
+        yield Error(str(error), obj=model, id="vistack_cache.E007")
+    if wants_filter(model) and (reason := objection(model)):
+        yield Warning(f"The Bloom filter is off: {reason}.", obj=model, id="vistack_cache.W002")

@@ -1,0 +1,1 @@
+"""Models: reading their rows through the cache, and watching what is written to them."""

@@ -1,0 +1,174 @@
+"""The versions behind the things that users name: rows, instances, models and tags."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+from django.db.models import Model, QuerySet
+
+from ..cache import names, stats
+from ..cache.changes import Changes
+from ..lifetime import PerProcess
+from .keys import Column, token_of
+from .tables import Table, concrete, family_of, links_of, tables
+from .writes import retire_table
+
+Dependency: TypeAlias = str | Model | type[Model] | tuple[type[Model], Any] | list[Any]
+
+#: The longest key or tag.
+MOST_KEY_LENGTH = 1000
+
+
+def check_key(key: object, name: str = "key") -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"{name} must be a string, not {key!r}.")
+    if not 0 < len(key) <= MOST_KEY_LENGTH:
+        raise ValueError(f"{name} must have 1 to {MOST_KEY_LENGTH:,} characters, not {len(key):,}.")
+    return str.__str__(key)
+
+
+def check_keys(keys: list[Any]) -> list[str]:
+    """The distinct keys. The first test is only a quicker way to find that all are good."""
+    lengths = set(map(len, keys)) if set(map(type, keys)) == {str} else set()
+    if not lengths or 0 in lengths or max(lengths) > MOST_KEY_LENGTH:
+        keys = [check_key(key, "Each of keys") for key in keys]
+    return list(dict.fromkeys(keys))
+
+
+def is_model(thing: object) -> bool:
+    return isinstance(thing, type) and issubclass(thing, Model)
+
+
+class Family:
+    """The tables that hold one model's rows: its own and, under inheritance, its parents'."""
+
+    def __init__(self, model: type[Model]) -> None:
+        known = tables()
+        self.model = model
+        self.table = known.of(model)
+        self.tables = [known.of(member) for member in family_of(model)]
+        #: Those in which a row has the same key as in the model's own.
+        self.keyed = [self.table]
+        link: Any = concrete(model)._meta.pk
+        while link.remote_field and link.remote_field.parent_link:
+            self.keyed.append(known.of(link.related_model))
+            link = concrete(link.related_model)._meta.pk
+        self.whole = [table.name for table in self.tables]
+        self._shared = [
+            table.every_row if table in self.keyed else table.name for table in self.tables
+        ]
+
+    def token(self, pk: Any) -> str | None:
+        return token_of(self.table.key, prepare_all(self.table.key, self.parts(pk)))
+
+    def parts(self, pk: Any) -> Sequence[Any]:
+        width = len(self.table.key)
+        if width == 1:
+            return [pk]
+        if not isinstance(pk, tuple | list) or len(pk) != width:
+            raise ValueError(f"A pk of {self.model._meta.label} is a tuple of {width}, not {pk!r}.")
+        return pk
+
+    def row(self, token: str | None) -> list[str]:
+        """The versions of one row. A key that has no name is covered by the whole tables'."""
+        if token is None:
+            return self.whole
+        return [*self._shared, *[table.row(token) for table in self.keyed]]
+
+    def links(self, token: str | None) -> list[str]:
+        """The versions of one row's many-to-many links, or with no token of all rows'."""
+        versions = []
+        for field in links_of(self.model):
+            table, column = tables().of(field.model), str(field.column).lower()
+            by_key = (
+                tables().of(field.related_model) in self.keyed and field.target_field.primary_key
+            )
+            if token and by_key and table.is_links and column in table.lists:
+                versions += [table.every_row, table.list(column), table.list(column, token)]
+            else:
+                versions.append(table.name)
+        return versions
+
+
+def prepare_all(columns: Sequence[Column], values: Sequence[Any]) -> list[Any]:
+    return [column.prepare(value) for column, value in zip(columns, values, strict=True)]
+
+
+_known: PerProcess[dict[type[Model], Family]] = PerProcess(dict)
+
+
+def family(model: type[Model]) -> Family:
+    known = _known()
+    if model not in known:
+        known[model] = Family(model)
+    return known[model]
+
+
+def _resolve(target: Any, name: str) -> tuple[Family, str | None]:
+    """A model's family, with the token of the row that is meant, if one is."""
+    if is_model(target):
+        return family(target), None
+    if isinstance(target, Model):
+        target = (target._meta.model, target.pk)
+    if not _is_row(target):
+        raise TypeError(
+            f"{name} takes strings, models, instances and (Model, pk) pairs, not {target!r}."
+        )
+    model, pk = target
+    if pk is None:
+        raise ValueError(f"{name} got a {model._meta.label} with no pk: it is unsaved or deleted.")
+    return family(model), family(model).token(pk)
+
+
+def _is_row(target: Any) -> bool:
+    return (
+        isinstance(target, tuple | list)
+        and len(target) == 2
+        and is_model(target[0])
+        and not is_model(target[1])
+        and not isinstance(target[1], Model)
+    )
+
+
+def versions_of(dependencies: Any) -> list[str]:
+    """The versions for ``depends_on``, which may also be a single dependency."""
+    if isinstance(dependencies, QuerySet):
+        raise TypeError("depends_on cannot be a QuerySet. Name its model, or list its rows.")
+    # [Video, "charts"] is a model and a tag, so only a tuple can be a row here.
+    is_pair = isinstance(dependencies, tuple) and _is_row(dependencies)
+    if is_pair and isinstance(dependencies[1], str):
+        raise TypeError(
+            f"depends_on={dependencies!r} could be a row or a model and a tag. Use a list."
+        )
+    if is_pair or isinstance(dependencies, str | type) or not isinstance(dependencies, Iterable):
+        dependencies = [dependencies]
+    versions = []
+    for target in dependencies:
+        if isinstance(target, str):
+            versions.append(names.tag(check_key(target, "A tag in depends_on")))
+        else:
+            members, token = _resolve(target, "depends_on")
+            versions += members.row(token) + members.links(token)
+    return versions
+
+
+def changes_for(targets: Iterable[Any]) -> Changes:
+    """What ``invalidate`` sends. Nothing is known of the write, so it may have been an insert."""
+    changes = Changes()
+    for target in targets:
+        if isinstance(target, str):
+            changes.retire([names.tag(check_key(target))])
+            stats.counts_for_key(target).exact_invalidations += 1
+            continue
+        members, token = _resolve(target, "invalidate()")
+        whole: set[Table] = set(members.tables)
+        if token is None:
+            whole.update(tables().of(field.model) for field in links_of(members.model))
+        else:
+            whole.difference_update(members.keyed)
+            for table in members.keyed:
+                changes.retire([table.row(token), *map(table.list, table.lists)])
+                changes.add(table.bloom, [token])
+                table.counts.exact_invalidations += 1
+        for table in whole:
+            retire_table(changes, table, keys_may_be_new=True)
+    return changes

@@ -1,0 +1,82 @@
+"""The Bloom filters of models' primary keys, and finding any filter by its name."""
+
+from collections.abc import Iterator, Sequence
+
+from django.db import router
+from django.db.models import Model
+
+from ..cache.backend import has_key_function
+from ..cache.bloom import Filter
+from ..cache.named_filters import NamedFilter
+from ..conf import config
+from .dependencies import family
+from .tables import concrete, tables
+
+_PAGE = 20_000
+
+
+class ModelFilter(Filter):
+    def __init__(self, model: type[Model]) -> None:
+        self.family = family(model)
+        self.model = concrete(model)
+        self.label = self.model._meta.label
+        self.name = self.family.table.bloom
+        self.counts_up = self.family.table.has_auto_key
+
+    def database(self) -> str:
+        return router.db_for_write(self.model)
+
+    def size(self, limit: int | None) -> int:
+        rows = self.model._base_manager.using(self.database()).order_by()
+        return (rows[: limit + 1] if limit else rows).count()
+
+    def batches(self) -> Iterator[Sequence[str]]:
+        # Pages, not .iterator(): MySQL buffers a whole result, and SQLite would keep writers out.
+        key = self.family.table.key
+        # Order by the column itself, or a key that is a relation would bring its target's ordering.
+        order = [column.field.attname for column in key]
+        pks = (
+            self.model._base_manager.using(self.database())
+            .order_by(*order)
+            .values_list("pk", flat=True)
+        )
+        spell = str if len(key) == 1 and key[0].is_integer else self.family.token
+        page = list(pks[:_PAGE])
+        while page:
+            yield [token for token in map(spell, page) if token]
+            page = list(pks.filter(pk__gt=page[-1])[:_PAGE]) if len(page) == _PAGE else []
+
+
+def wants_filter(model: type[Model]) -> bool:
+    return bool(getattr(model, "cache_bloom", False))
+
+
+def objection(model: type[Model] | None = None) -> str | None:
+    """Why filters, or this model's, could refuse something that exists."""
+    if has_key_function(config().CACHE_ALIAS):
+        return "the cache alias has a KEY_FUNCTION, so tenants may have different rows"
+    if model and not all(column.exact for column in family(model).table.key):
+        return "the database may find different spellings of its primary key equal"
+    return None
+
+
+def filter_of(model: type[Model]) -> ModelFilter | None:
+    return ModelFilter(model) if wants_filter(model) and not objection(model) else None
+
+
+def find_filters(labels: Sequence[str] = ()) -> list[Filter]:
+    """The filters with these labels, in any letter case, or with none given every usable one."""
+    known: dict[str, Filter] = {}
+    for model in tables().models:
+        if sieve := filter_of(model):
+            known[sieve.label] = known[model._meta.label] = known.get(sieve.label, sieve)
+    if not objection():
+        known |= {label: NamedFilter(label) for label in config().BLOOM_FILTERS}
+    folded = {label.casefold(): sieve for label, sieve in known.items()}
+    found = []
+    for label in labels or sorted(known):
+        if not (match := known.get(label) or folded.get(label.casefold())):
+            listed = ", ".join(sorted(known)) or "none"
+            raise LookupError(f"There is no Bloom filter {label!r}. The filters are: {listed}.")
+        found.append(match)
+    return list(dict.fromkeys(found))

@@ -1,0 +1,175 @@
+"""Which lookups ``Model.cached`` can answer, and the key for each value."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
+from django.db.models import Field, ForeignKey, Manager, Model
+from django.db.models.manager import BaseManager
+
+from ..cache import names
+from ..cache.spelling import Unspellable, spell
+from ..exceptions import UnsupportedLookup
+from .dependencies import family
+from .keys import Column
+from .tables import concrete, family_of
+
+
+def is_unfiltered(manager: "Manager[Any]") -> bool:
+    return type(manager).get_queryset is BaseManager.get_queryset
+
+
+def manager_of(model: type[Model]) -> "Manager[Any]":
+    named = getattr(model, "cache_manager", None)
+    manager = getattr(model, named, None) if isinstance(named, str) else named
+    if named is None:
+        manager = model._default_manager
+        if not is_unfiltered(manager):
+            raise ImproperlyConfigured(
+                f"The default manager of {model._meta.label} overrides get_queryset(), so its rows "
+                "may differ from caller to caller. Set cache_manager to the name of a manager "
+                "whose result depends on the row alone, such as '_base_manager'."
+            )
+    if not isinstance(manager, Manager):
+        raise ImproperlyConfigured(f"{model._meta.label}.cache_manager = {named!r} is no manager.")
+    return manager
+
+
+def fingerprint(model: type[Model]) -> str:
+    """Differs between versions of the code whose instances of the model differ."""
+    fields = [(f.attname, f.column, type(f).__name__) for f in model._meta.concrete_fields]
+    return repr((model._meta.label, model._meta.db_table, fields))
+
+
+class Spelled(str):
+    """The key for values that cannot stand for themselves. It carries them for the query."""
+
+    values: Sequence[Any]
+
+
+class Lookup:
+    """One model's rows by the value of some columns."""
+
+    def __init__(
+        self, model: type[Model], fields: Sequence["Field[Any, Any]"], manager: "Manager[Any]"
+    ) -> None:
+        self.model = model
+        self.manager = manager
+        self.columns = [Column(field) for field in fields]
+        self.is_pk = list(fields) == list(model._meta.pk_fields)
+        self.is_plain = len(fields) == 1 and self.columns[0].plain
+        self.is_integer = self.is_plain and self.columns[0].is_integer
+        #: The space of its entries for each database.
+        self.spaces = _Spaces(self)
+
+    @cached_property
+    def annotations(self) -> list[str]:
+        return list(self.manager.all().query.annotation_select)
+
+    def key(self, values: Sequence[Any]) -> Hashable:
+        """One key however the values are written. Raises what the ORM would for a bad value."""
+        values = [
+            _value_of(column, value) for column, value in zip(self.columns, values, strict=True)
+        ]
+        if self.is_plain:
+            prepared = self.columns[0].prepare(values[0])
+            return str.__str__(prepared) if isinstance(prepared, str) else prepared
+        try:
+            key = Spelled(
+                spell(
+                    [
+                        column.prepare(value)
+                        for column, value in zip(self.columns, values, strict=True)
+                    ]
+                )
+            )
+        except Unspellable as error:
+            raise UnsupportedLookup(
+                f"{self.model._meta.label}.cached cannot look up by {error}."
+            ) from None
+        key.values = values
+        return key
+
+    def keys(self, values: Iterable[Any]) -> list[Any]:
+        """The distinct keys for many values of a lookup's one field, or of a composite pk."""
+        keys = list(values)
+        if not (self.is_integer and set(map(type, keys)) <= {int}):
+            keys = [self.key(self.parts(value)) for value in keys if value is not None]
+        return list(dict.fromkeys(keys))
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return family(self.model).parts(value) if len(self.columns) > 1 else [value]
+
+    def values(self, key: Any) -> Sequence[Any]:
+        return [key] if self.is_plain else key.values
+
+
+class _Spaces(dict[str, str]):
+    def __init__(self, lookup: Lookup) -> None:
+        self.lookup = lookup
+
+    def __missing__(self, alias: str) -> str:
+        lookup = self.lookup
+        by = [column.name for column in lookup.columns]
+        how = (fingerprint(lookup.model), alias, by, lookup.manager.name, lookup.annotations)
+        self[alias] = f"{names.safe(lookup.model._meta.label_lower)}:{names.digest(repr(how))[:12]}"
+        return self[alias]
+
+
+def _value_of(column: Column, value: Any) -> Any:
+    field = column.field
+    if isinstance(value, Model) and isinstance(field, ForeignKey):
+        wanted = concrete(field.related_model)
+        if not isinstance(value, wanted) and not issubclass(wanted, concrete(value._meta.model)):
+            raise ValueError(f'Cannot query "{value}": Must be "{wanted.__name__}" instance.')
+        if value.pk is None:
+            raise ValueError("Model instances passed to related filters must be saved.")
+        return getattr(value, field.target_field.attname, value.pk)
+    if hasattr(value, "resolve_expression"):
+        raise UnsupportedLookup(
+            f"Model.cached takes values, not {type(value).__name__}. Use the model's manager."
+        )
+    return value
+
+
+def field_named(model: type[Model], term: str) -> Any:
+    """The field that ``slug``, ``slug__exact``, ``channel_id`` or ``channel__pk`` compares."""
+    name, _, rest = term.removesuffix("__exact").partition("__")
+    try:
+        field: Any = model._meta.pk if name == "pk" else model._meta.get_field(name)
+    except FieldDoesNotExist:
+        field = None
+    is_column = field is model._meta.pk or field in model._meta.concrete_fields
+    if is_column and not rest:
+        return field
+    if is_column and isinstance(field, ForeignKey):
+        target = field.target_field
+        if rest in (target.name, "pk" if target.primary_key else None):
+            return field
+    raise unsupported(model, [term])
+
+
+def unique_fields(model: type[Model], fields: Sequence[Any]) -> list[Any]:
+    """The fields in their one order, if together they identify a row."""
+    meta = model._meta
+    if list(fields) == [meta.pk] or set(fields) == set(meta.pk_fields):
+        return list(meta.pk_fields)
+    uniques = [{field} for field in fields if field.unique]
+    for owner in family_of(model):
+        together = [
+            *owner._meta.unique_together,
+            *(each.fields for each in owner._meta.total_unique_constraints),
+        ]
+        uniques += [set(map(meta.get_field, group)) for group in together]
+    if len(set(fields)) != len(fields) or set(fields) not in uniques:
+        raise unsupported(model, [field.name for field in fields])
+    return sorted(fields, key=lambda field: field.name)
+
+
+def unsupported(model: type[Model], terms: Sequence[str]) -> UnsupportedLookup:
+    return UnsupportedLookup(
+        f"{model._meta.label}.cached cannot look up by {', '.join(terms) or 'nothing'}. get() and "
+        "in_bulk() take the pk, a unique field or the fields of a unique constraint, and list_by() "
+        "takes a foreign key. For any other query, use cached_get_or_load() or @cached."
+    )

@@ -1,0 +1,172 @@
+"""Rows and lists of rows, as the read path sees them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from django.db import connections
+from django.db.models import QuerySet
+
+from ..cache import names, stats
+from ..cache.bloom import Question
+from ..cache.copies import Copier
+from ..cache.source import Source
+from ..cache.ttl import ttl_range
+from ..store import Call, Op
+from .dependencies import family, prepare_all
+from .filters import filter_of
+from .instances import Instances
+from .keys import token_of
+from .lookups import Lookup
+from .tables import tables
+
+#: A foreign key's rows are not cached if there are more than this.
+LONGEST_LIST = 1000
+
+_BIGINT = range(-(2**63), 2**64)
+
+
+class _ModelSource(Source):
+    def __init__(self, lookup: Lookup, alias: str) -> None:
+        model = lookup.model
+        self.lookup = lookup
+        self.alias = alias
+        self.family = family(model)
+        self.space = lookup.spaces[alias]
+        self.counts = stats.counts_for(self.family.table.model._meta.label)
+        self.ttl = ttl_range(getattr(model, "cache_ttl", None), f"{model._meta.label}.cache_ttl")
+
+    def spell(self, key: Any) -> str:
+        # Other values may be secrets, such as a token or an email address.
+        return (
+            str(key)
+            if type(key) is int and key in _BIGINT
+            else names.digest(ascii(hex(key) if type(key) is int else key))
+        )
+
+    def token(self, key: Any) -> str | None:
+        lookup = self.lookup
+        if lookup.is_plain:
+            return lookup.columns[0].token(key)
+        return token_of(lookup.columns, prepare_all(lookup.columns, key.values))
+
+    def matching(self, rows: "QuerySet[Any, Any]", key: Any) -> "QuerySet[Any, Any]":
+        fields = [column.field.attname for column in self.lookup.columns]
+        return rows.filter(**dict(zip(fields, self.lookup.values(key), strict=True)))
+
+
+class RowSource(_ModelSource):
+    """Stores a row's column values, under its pk or under a unique value."""
+
+    def __init__(self, lookup: Lookup, alias: str) -> None:
+        super().__init__(lookup, alias)
+        self.instances = Instances(lookup.model, alias, lookup.annotations)
+        self.filter = filter_of(lookup.model) if lookup.is_pk else None
+        place = self.instances.columns.index
+        self._key_places = [place(column.field.attname) for column in lookup.columns]
+        self._pk_places = [place(column.field.attname) for column in self.family.table.key]
+
+    def dependencies(self, key: Any) -> list[str]:
+        # Any write could give a unique value to a row. Once the row is known, `narrow` applies.
+        return self.family.row(self.token(key) if self.lookup.is_pk else None)
+
+    def narrow(self, stored: Any) -> list[str] | None:
+        if self.lookup.is_pk or stored is None:
+            return None
+        key = self.family.table.key
+        token = token_of(key, prepare_all(key, [stored[place] for place in self._pk_places]))
+        return None if token is None else self.family.row(token)
+
+    def question(self, key: Any) -> Question | None:
+        token = self.token(key) if self.filter else None
+        return Question(self.filter, token, self.alias) if self.filter and token else None
+
+    def thaw(self, stored: Any) -> Any:
+        return None if stored is None else self.instances.make(stored)
+
+    def copier(self, stored: Any, payload: bytes) -> tuple[Copier, int]:
+        return super().copier(stored, payload) if stored is None else self.instances.copier(stored)
+
+    def load(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]]:
+        return (yield Call(self._select, keys))  # type: ignore[no-any-return]
+
+    def _select(self, keys: Sequence[Any]) -> dict[Any, Any]:
+        lookup = self.lookup
+        if len(keys) == 1:
+            return self._select_one(keys[0])
+        found = {}
+        for row in chain.from_iterable(self._select_any(keys)):
+            found[lookup.key([row[place] for place in self._key_places])] = _storable(row)
+        if not all(column.exact for column in lookup.columns):
+            # The database may have matched a key to a row that spells it differently.
+            unmatched = [key for key in keys if key not in found]
+            if any(rows.exists() for rows in self._select_any(unmatched)):
+                for key in unmatched:
+                    found |= self._select_one(key)
+        return found
+
+    def _rows(self) -> "QuerySet[Any, Any]":
+        return self.lookup.manager.using(self.alias).order_by().values_list(*self.instances.columns)
+
+    def _select_one(self, key: Any) -> dict[Any, Any]:
+        rows = list(self.matching(self._rows(), key))
+        if len(rows) > 1:
+            model: Any = self.lookup.model
+            raise model.MultipleObjectsReturned(f"get() returned more than one {model.__name__}.")
+        return {key: _storable(rows[0])} if rows else {}
+
+    def _select_any(self, keys: Sequence[Any]) -> Iterator["QuerySet[Any, Any]"]:
+        lookup = self.lookup
+        values: list[Any]
+        if len(lookup.columns) > 1:
+            # SQLite spells these as one long OR, and limits the depth of an expression.
+            field, size, values = "pk", 250, [tuple(lookup.values(key)) for key in keys]
+        else:
+            field, values = lookup.columns[0].field.attname, [lookup.values(key)[0] for key in keys]
+            size = min(connections[self.alias].features.max_query_params or 60_000, 60_000) - 50
+            if lookup.is_integer:  # Unlike "=", "IN" hands the database what it cannot hold.
+                ops, kind = (
+                    connections[self.alias].ops,
+                    lookup.columns[0].target.get_internal_type(),
+                )
+                least, most = ops.integer_field_range(kind)
+                values = [value for value in values if least <= value <= most]
+        for start in range(0, len(values), size):
+            yield self._rows().filter(**{f"{field}__in": values[start : start + size]})
+
+
+def _storable(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    if memoryview in map(type, row):  # psycopg2 returns these, and pickle refuses them.
+        return tuple(bytes(value) if type(value) is memoryview else value for value in row)
+    return row
+
+
+class ListSource(_ModelSource):
+    """Stores the pks of the rows with one foreign key, or ``False`` if there are too many."""
+
+    def __init__(self, lookup: Lookup, alias: str) -> None:
+        super().__init__(lookup, alias)
+        self.space += ":list"
+        self.column = lookup.columns[0]
+
+    def dependencies(self, key: Any) -> list[str]:
+        table, name, token = self.family.table, self.column.name, self.token(key)
+        if (
+            token is None
+            or tables().of(self.column.field.model) is not table
+            or name not in table.lists
+        ):
+            return self.family.whole
+        return [table.every_row, table.list(name), table.list(name, token)]
+
+    def load(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]]:
+        return {keys[0]: (yield Call(self._select, keys[0]))}
+
+    def in_order(self, rows: "QuerySet[Any, Any]", key: Any) -> "QuerySet[Any, Any]":
+        order = [column.field.attname for column in self.family.table.key]
+        return self.matching(rows.using(self.alias), key).order_by(*order)
+
+    def _select(self, key: Any) -> tuple[Any, ...] | bool:
+        rows = self.in_order(self.lookup.model._base_manager.all(), key)
+        pks = tuple(rows.values_list("pk", flat=True)[: LONGEST_LIST + 1])
+        return len(pks) <= LONGEST_LIST and pks

@@ -1,0 +1,120 @@
+"""Work out which versions a write has made untrue: exactly its rows if it names them, else all."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import signals
+from ..cache.changes import Changes
+from .keys import Column, token_of
+from .results import Result
+from .sql.clauses import Rows, assigned, matched
+from .sql.statements import Write
+from .tables import Table, Tables
+
+
+class Plan:
+    """What a statement does to one watched table, whatever its parameters."""
+
+    def __init__(self, write: Write, table: Table) -> None:
+        self.table = table
+        self.verb = write.verb
+        self.placeholders = write.placeholders
+        self.by_column = write.by_column
+        self.is_one_row = len(write.rows) == 1 and not write.by_column
+        key = [column.name for column in table.key]
+        changed = write.rows[0] if write.verb == "update" else {}
+        if any(name in changed for name in key) or (changed and table.is_links):
+            self.verb = "other"
+        inserts = self.verb == "insert"
+        self.keys = (assigned(write.rows, key) or None) if inserts else matched(write.where, key)
+        self.omits_key = inserts and bool(write.rows[0]) and key[0] not in write.rows[0]
+        # Readers check a list's rows again, so only the lists that gain a row need to be told.
+        self.lists: dict[Column, Rows] = {
+            column: assigned(write.rows, [name])
+            for name, column in table.lists.items()
+            if inserts or name in changed
+        }
+        if table.is_links and self.verb == "delete":
+            self.lists = {
+                column: matched(write.where, [name]) for name, column in table.lists.items()
+            }
+
+    def record(self, changes: Changes, params: Any, result: Result) -> None:
+        table = self.table
+        if self.verb == "other":
+            retire_table(changes, table, keys_may_be_new=True)
+            return
+        if not isinstance(params, list | tuple) or len(params) != self.placeholders:
+            params = None
+        if not table.is_links:
+            tokens = self._row_tokens(params, result)
+            if tokens is None:
+                if self.verb == "insert" or not result.changed_nothing():
+                    retire_table(changes, table, keys_may_be_new=self.verb == "insert")
+                return
+            changes.retire(map(table.row, tokens))
+            table.counts.exact_invalidations += len(tokens)
+            if self.verb == "insert":
+                # Whether or not this code knows of a filter: newer code beside it may keep one.
+                changes.add(table.bloom, tokens)
+        changes.retire([table.name])
+        for column, rows in self.lists.items():
+            values = self._values(rows, params)
+            tokens = values and _tokens([column], [row for row in values if row[0] is not None])
+            changes.retire(
+                table.list(column.name, token) for token in (["*"] if tokens is None else tokens)
+            )
+
+    def _row_tokens(self, params: Any, result: Result) -> list[str] | None:
+        key = self.table.key
+        values = self._values(self.keys, params)
+        if self.verb == "insert":
+            returned = result.returned([column.name for column in key])
+            if returned is not None:
+                values = returned
+            elif self.omits_key and self.is_one_row and self.table.has_auto_key:
+                values = result.generated_key()
+        return None if values is None else _tokens(key, values)
+
+    def _values(self, rows: Rows, params: Any) -> list[Any] | None:
+        if rows is None or (rows and params is None):
+            return None
+        values = [[params[index] for index in row] for row in rows]
+        if not self.by_column or not values:
+            return values
+        if all(isinstance(column, list | tuple) for column in values[0]):
+            return list(zip(*values[0], strict=False))
+        return None
+
+
+def _tokens(columns: Sequence[Column], rows: list[Any]) -> list[str] | None:
+    tokens = [token for row in rows if (token := token_of(columns, row)) is not None]
+    return tokens if len(tokens) == len(rows) else None
+
+
+def retire_table(changes: Changes, table: Table, keys_may_be_new: bool) -> None:
+    changes.retire([table.every_row, table.bloom] if keys_may_be_new else [table.every_row])
+    table.counts.model_invalidations += 1
+    signals.model_invalidated.send_robust(table.model)
+
+
+class Effects:
+    """What a statement does to all the watched tables."""
+
+    def __init__(self, write: Write, tables: Tables) -> None:
+        written = tables.by_name.keys() if write.tables is None else write.tables
+        self.plans = [
+            Plan(write, table) for name in written for table in tables.by_name.get(name, ())
+        ]
+        deleting = written if write.verb in ("delete", "other") else ()
+        self.cascades = {table for name in deleting for table in tables.cascades.get(name, ())}
+        self.is_simple = write.verb != "other"
+
+    def changes(self, params: Any, result: Result) -> Changes:
+        changes = Changes()
+        for plan in self.plans:
+            plan.record(changes, params, result)
+        if self.cascades and not (self.is_simple and result.changed_nothing()):
+            for table in self.cascades:
+                retire_table(changes, table, keys_may_be_new=False)
+        return changes
