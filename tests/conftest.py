@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import redis
 from asgiref.sync import async_to_sync
@@ -8,11 +10,26 @@ from tests.support.processes import Process
 from tests.support.proxy import Proxy
 from tests.support.topologies import caches_on
 from vistack_cache import lifetime, log
+from vistack_cache.cache import isolation
+
+
+def pytest_collection_modifyitems(config, items):
+    """A run on another database or shape of Redis leaves out the tests that would not notice."""
+
+    def notices(item):
+        if "TEST_DATABASE" in os.environ and not item.get_closest_marker("django_db"):
+            return False
+        return "TEST_REDIS" not in os.environ or "server" not in item.fixturenames
+
+    config.hook.pytest_deselected(items=[item for item in items if not notices(item)])
+    items[:] = filter(notices, items)
 
 
 @pytest.fixture(autouse=True)
-def fresh_start():
+def fresh_start(monkeypatch):
     """Each test meets an empty Redis and a process that has not used it yet."""
+    # Behave as in production, sharing keys with other processes. test_isolation covers the rest.
+    monkeypatch.setattr(isolation, "under_test", lambda: False)
     lifetime.reset()
     log._quiet_until.clear()
     for port in django_settings.SERVERS["ports"]:
