@@ -1,4 +1,6 @@
 import os
+import threading
+from threading import get_ident
 
 import pytest
 import redis
@@ -10,7 +12,8 @@ from tests.support.processes import Process
 from tests.support.proxy import Proxy
 from tests.support.topologies import caches_on
 from vistack_cache import lifetime, log
-from vistack_cache.cache import isolation
+from vistack_cache.cache import isolation, local, rebuild
+from vistack_cache.store.pool import RoundTrip
 
 
 def pytest_collection_modifyitems(config, items):
@@ -26,10 +29,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def fresh_start(monkeypatch):
+def fresh_start(request, monkeypatch):
     """Each test meets an empty Redis and a process that has not used it yet."""
     # Behave as in production, sharing keys with other processes. test_isolation covers the rest.
     monkeypatch.setattr(isolation, "under_test", lambda: False)
+    if "background_builds" not in request.fixturenames:
+        monkeypatch.setattr(rebuild, "when_due", lambda *args: None)
     lifetime.reset()
     log._quiet_until.clear()
     for port in django_settings.SERVERS["ports"]:
@@ -92,3 +97,33 @@ def either(request):
         return async_to_sync(getattr(owner, f"a{name}"))
 
     return either
+
+
+@pytest.fixture
+def roomy_lease(monkeypatch):
+    """For tests that expect local hits: a stalled test machine must not end the tier's lease."""
+    monkeypatch.setattr(local, "LEASE", 60.0)
+
+
+@pytest.fixture
+def round_trips(server, monkeypatch):
+    """``round_trips(function, *args)`` counts those that this thread makes during the call."""
+    threads = []
+    run = RoundTrip.run
+    monkeypatch.setattr(RoundTrip, "run", lambda trip: threads.append(get_ident()) or run(trip))
+
+    def round_trips(function, *args, **kwargs):
+        threads.clear()
+        function(*args, **kwargs)
+        return threads.count(get_ident())
+
+    return round_trips
+
+
+@pytest.fixture
+def background_builds(transactional_db):
+    """Let Bloom filters build themselves, which other tests' threads and tables must be spared."""
+    yield
+    for thread in threading.enumerate():
+        if thread.name == "vistack_cache.bloom":
+            thread.join()

@@ -53,6 +53,10 @@ def _named(clean_value: Cleaner) -> Cleaner:
     return clean
 
 
+def _profiles(value: object, name: str) -> object:
+    return {"recommend": span(300, name)} | _named(span)(value, name)
+
+
 def _labels(value: object, name: str) -> tuple[str, ...]:
     if not isinstance(value, list | tuple | set | frozenset):
         raise TypeError(f"{name} must be a list of 'app_label.Model' strings, not {value!r}.")
@@ -71,7 +75,7 @@ class Config:
     DEFAULT_TTL_MIN: float = _setting(300, seconds)
     DEFAULT_TTL_MAX: float = _setting(600, seconds)
     NULL_TTL: float = _setting(60, seconds)
-    TTL_PROFILES: Mapping[str, tuple[float, float]] = _setting({"recommend": 300}, _named(span))
+    TTL_PROFILES: Mapping[str, tuple[float, float]] = _setting({}, _profiles)
     LOCK_TTL: float = _setting(5, _positive_seconds)
     LOCK_WAIT_MS: int = _setting(2000, _whole(0, 3_600_000))
     WATCH_MODELS: Sequence[str] = _setting([], _labels)

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import NamedTuple
 
+from asgiref.sync import SyncToAsync
+
 from .entries import Entry
 
 #: Orders events across threads, which a clock cannot do when it reads the same twice.
@@ -32,9 +34,20 @@ class Flight:
         #: The flights that calls inside this one's loader are following.
         self.follows: list[Flight] = []
         self.thread = threading.get_ident()
-        self.on_loop = asyncio._get_running_loop() is not None
+        self.loop = asyncio._get_running_loop()
+        #: Tasks with the same one run their sync code, and so their queries, on the same thread.
+        self.request = SyncToAsync.thread_sensitive_context.get(None)
         self.landed: Future[None] = Future()
         self.landed.set_running_or_notify_cancel()  # So that no cancelled follower can cancel it.
+
+    def needs_this_thread(self) -> bool:
+        if self.thread == threading.get_ident():
+            return True
+        return (
+            self.loop is not None
+            and self.loop is getattr(SyncToAsync.threadlocal, "main_event_loop", None)
+            and self.request is SyncToAsync.thread_sensitive_context.get(None)
+        )
 
 
 class Flights:
@@ -84,17 +97,14 @@ def _reaches(flight: Flight, targets: list[Flight]) -> bool:
 class Landing:
     """The effect of waiting for a flight. Its result is whether the flight landed."""
 
-    def __init__(self, flight: Flight, lock_wait: float) -> None:
+    def __init__(self, flight: Flight) -> None:
         self.flight = flight
-        self.lock_wait = lock_wait
 
     def run(self) -> bool:
-        flight = self.flight
-        if flight.thread != threading.get_ident():
+        if not self.flight.needs_this_thread():
             with suppress(TimeoutError):
-                # An async leader may need this very thread for its queries.
-                flight.landed.result(self.lock_wait if flight.on_loop else PATIENCE)
-        return flight.landed.done()
+                self.flight.landed.result(PATIENCE)
+        return self.flight.landed.done()
 
     async def arun(self) -> bool:
         await asyncio.wait([asyncio.wrap_future(self.flight.landed)], timeout=PATIENCE)

@@ -201,7 +201,7 @@ class Read:
     def wait_for(self, leader: Flight) -> Op[bool]:
         outer = self.answers.scope.load
         with self.runtime.flights.follow(leader, outer.flights if outer else []) as safe:
-            return safe and (yield Landing(leader, self.runtime.config.LOCK_WAIT_MS / 1000))
+            return safe and (yield Landing(leader))
 
     def take_outcomes(self, leader: Flight, wanted: list[Wanted]) -> Op[list[Wanted]]:
         unanswered = []

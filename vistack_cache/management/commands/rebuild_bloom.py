@@ -1,6 +1,6 @@
-import time
 from argparse import ArgumentParser
 from functools import partial
+from time import monotonic, sleep
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -52,7 +52,7 @@ class Command(BaseCommand):
             self.say("No filters: no model sets cache_bloom, and BLOOM_FILTERS is empty.")
             return
         while True:
-            started = time.monotonic()
+            started = monotonic()
             for sieve in filters:
                 try:
                     self.rebuild(runtime, sieve)
@@ -64,7 +64,10 @@ class Command(BaseCommand):
             if every is None:
                 return
             close_old_connections()
-            time.sleep(max(started + every - time.monotonic(), 0))
+            try:
+                sleep(max(started + every - monotonic(), 0))
+            except KeyboardInterrupt:
+                return
 
     def rebuild(self, runtime: Runtime, sieve: Filter) -> None:
         watched = self.verbosity and self.stdout.isatty()
