@@ -1,0 +1,9 @@
+from django.contrib import admin
+from django.contrib.staticfiles.urls import staticfiles_urlpatterns
+from django.urls import include, path
+
+urlpatterns = [
+    path("", include("demo_project.videos.urls")),
+    path("admin/", admin.site.urls),
+    *staticfiles_urlpatterns(),
+]

@@ -1,0 +1,10 @@
+from django.urls import path
+
+from . import views
+
+app_name = "videos"
+urlpatterns = [
+    path("", views.home, name="home"),
+    path("videos/<int:pk>/", views.detail, name="detail"),
+    path("videos/unknown/", views.unknown, name="unknown"),
+]

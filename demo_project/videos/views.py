@@ -1,0 +1,42 @@
+from random import randrange
+
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_safe
+
+from ..readings import measure
+from . import queries
+from .forms import TitleForm
+
+
+@require_safe
+def home(request):
+    with measure(request, "Newest ids"):
+        pks = queries.newest_ids()
+    with measure(request, "Their rows"):
+        videos = queries.videos_in_order(pks)
+    return render(request, "videos/home.html", {"videos": videos})
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def detail(request, pk):
+    with measure(request, "Video"):
+        video = queries.video_or_404(pk)
+
+    form = TitleForm(request.POST if request.method == "POST" else None, instance=video)
+    if form.is_valid():
+        # An ordinary save, of the title alone so that it cannot undo a flush of the counters.
+        video.save(update_fields=["title"])
+        return redirect(video)
+
+    with measure(request, "Recommendations"):
+        pks = queries.recommended_ids(video.pk, video.channel_id)
+    with measure(request, "Their rows"):
+        recommended = queries.videos_in_order(pks)
+    context = {"video": video, "form": form, "recommended": recommended}
+    return render(request, "videos/detail.html", context, status=400 if form.errors else 200)
+
+
+@require_safe
+def unknown(request):
+    """Go to an id that nobody has asked for before, as a crawler would."""
+    return redirect("videos:detail", pk=randrange(10**8, 10**9))
