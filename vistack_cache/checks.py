@@ -9,6 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
 from django.utils.module_loading import import_string
 
+from .atomics import checks as _  # noqa: F401
 from .cache.ttl import ttl_range
 from .conf import Config, parse
 from .orm.filters import objection, wants_filter

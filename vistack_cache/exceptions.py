@@ -30,3 +30,31 @@ class NotWatched(VistackError, ValueError):
 
 class RebuildFailed(VistackError):
     """A Bloom filter was not replaced. The previous one, if any, stays."""
+
+
+class Rejected(VistackError):
+    """A business refusal, after which no work has been done. Subclass it for your own."""
+
+
+class DuplicateRequest(Rejected):
+    """The idempotency key is taken."""
+
+
+class OffSale(Rejected):
+    """The stock is paused, was never opened, or has expired or been lost."""
+
+
+class OutsideWindow(Rejected):
+    """The sale has not started, or has ended."""
+
+
+class SoldOut(Rejected):
+    """Fewer units remain than were asked for."""
+
+
+class OverLimit(Rejected):
+    """The user would hold more units than ``per_user``."""
+
+
+class TokenMismatch(Rejected, ValueError):
+    """The token holds a reservation of another user or another quantity."""

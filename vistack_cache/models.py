@@ -1,5 +1,7 @@
 from typing import ClassVar
 
+from django.db import models
+
 from .cache.ttl import Ttl
 from .orm.rows import CachedDescriptor
 from .orm.tables import Watched
@@ -18,3 +20,17 @@ class CachedModelMixin(Watched):
     cache_ttl: ClassVar[Ttl] = None
     #: The name of the manager to load through, if the default one filters.
     cache_manager: ClassVar[str | None] = None
+
+
+class FlushedBatch(models.Model):
+    """A batch of a ``BufferedCounter`` that is in its column. Only the latest are kept."""
+
+    name = models.CharField(max_length=32, unique=True)
+    counter = models.TextField()
+
+    class Meta:
+        default_permissions = ()
+        verbose_name_plural = "flushed batches"
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,65 @@
+"""Check what callers pass, and spell it for Redis.
+
+These spellings are in stored keys, so they can never change.
+"""
+
+import re
+from datetime import datetime
+from hashlib import sha256
+from urllib.parse import quote
+from uuid import UUID
+
+from django.db.models import Model
+
+#: Names a user, a token or a key. ``7``, ``"7"`` and the instance with that pk are the same.
+Identity = str | int | UUID | Model
+
+LONGEST_TEXT = 1000
+#: Lua counts in doubles, and sums of such numbers stay exact.
+LARGEST_COUNT = 10**9
+
+_is_plain = re.compile(r"[\w.~:@/-]*", re.ASCII).fullmatch
+
+
+def escape(text: str) -> str:
+    """Percent-encoding, which leaves braces, ``|``, ``#``, ``,`` and spaces free to separate."""
+    return text if _is_plain(text) else quote(text, safe=":@/", errors="surrogatepass")
+
+
+def digest(*parts: str) -> str:
+    return sha256(" ".join(map(escape, parts)).encode()).hexdigest()
+
+
+def text_of(value: object, name: str) -> str:
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, int | UUID) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, Model) and value.pk is not None:
+        return str(value.pk)
+    raise TypeError(f"{name} must be text, an integer, a UUID or a saved instance, not {value!r}.")
+
+
+def spell(value: object, name: str, blank: bool = False) -> str:
+    text = text_of(value, name)
+    if len(text) > LONGEST_TEXT:
+        raise ValueError(f"{name} has {len(text):,} characters. The most is {LONGEST_TEXT:,}.")
+    if not (text or blank):
+        raise ValueError(f"{name} must not be empty.")
+    return escape(text)
+
+
+def whole(value: object, name: str, least: int = 1, most: int = LARGEST_COUNT) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be between {least:,} and {most:,}, not {value:,}.")
+    return int(value)
+
+
+def epoch_milliseconds(value: object, name: str) -> int:
+    if not isinstance(value, datetime):
+        raise TypeError(f"{name} must be a datetime, not {value!r}.")
+    if value.utcoffset() is None:
+        raise ValueError(f"{name} must have a time zone, and {value!r} has none.")
+    return round(value.timestamp() * 1000)

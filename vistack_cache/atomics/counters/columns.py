@@ -1,0 +1,146 @@
+"""The database's side of a counter."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
+from urllib.parse import unquote
+
+from django.apps import apps
+from django.core.exceptions import ValidationError
+from django.db import connections, router
+from django.db.models import CharField, Exists, F, IntegerField, Model, QuerySet, TextField
+from django.db.models.functions import Coalesce
+
+from ...orm.tables import tables
+from ..arguments import escape, spell
+
+T = TypeVar("T")
+
+LARGEST_INTEGER = 2**63 - 1
+_PER_STATEMENT = 400  # Composite keys become a chain of ORs, whose length SQLite limits.
+
+
+def shares(items: Sequence[T], size: int = _PER_STATEMENT) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def batch_records(using: str) -> QuerySet[Any]:
+    # Not imported, so that settings and other code that runs early may import this package.
+    records: QuerySet[Any] = apps.get_model("vistack_cache", "FlushedBatch").objects.using(using)
+    return records
+
+
+class Column:
+    """An integer field. A *row* is a primary key as Redis holds it."""
+
+    def __init__(self, model: type[Model], field: str) -> None:
+        if not (isinstance(model, type) and issubclass(model, Model)) or model._meta.abstract:
+            raise TypeError(f"model must be a concrete model class, not {model!r}.")
+        # Unlike get_field, this does not need the other models to be loaded.
+        found = next((each for each in model._meta.concrete_fields if each.name == field), None)
+        if found is None:
+            raise ValueError(f"field must name a column of {model._meta.label}, not {field!r}.")
+        if not isinstance(found, IntegerField) or found in model._meta.pk_fields:
+            raise TypeError(f"field must be an integer column that is no key, and {found} is not.")
+        self.field = field
+        self.model = _owner(model, field)
+        self._label = f"{self.model._meta.label_lower}.{field}"
+
+    @classmethod
+    def named(cls, name: str) -> tuple[Self, str]:
+        """The column and the database that ``name_in`` gave this name."""
+        label, _, using = map(unquote, name.partition("|"))
+        model, _, field = label.rpartition(".")
+        try:
+            connections.settings[using]
+            return cls(apps.get_model(model), field), using
+        except (LookupError, TypeError, ValueError) as error:
+            raise LookupError(f"There is no such column any more: {error}") from error
+
+    def name_in(self, using: str) -> str:
+        return f"{escape(self._label)}|{escape(using)}"
+
+    def database(self) -> str:
+        return router.db_for_write(self.model)
+
+    def is_watched(self) -> bool:
+        return self.model in tables().by_model
+
+    def row(self, pk: object) -> str:
+        if isinstance(pk, self.model):
+            pk = pk.pk
+        fields = self.model._meta.pk_fields
+        parts = pk if len(fields) > 1 else [pk]
+        if not isinstance(parts, tuple | list) or len(parts) != len(fields):
+            raise TypeError(f"pk must have {len(fields)} parts, not {pk!r}.")
+        return ",".join(map(_spell_part, fields, parts))
+
+    def pk(self, row: str) -> Any:
+        fields = self.model._meta.pk_fields
+        parts = zip(fields, row.split(","), strict=True)
+        pk = tuple(field.to_python(unquote(part)) for field, part in parts)
+        return pk if len(pk) > 1 else pk[0]
+
+    def read(self, using: str, rows: Sequence[str]) -> dict[str, int]:
+        return {
+            self.row(pk): value or 0
+            for found in self._selections(using, rows)
+            for pk, value in found.values_list("pk", self.field)
+        }
+
+    def read_with(self, using: str, batch: str, amounts: Mapping[str, int]) -> dict[str, int]:
+        """Each value, with its amount of a batch counted once, flushed or not."""
+        # One statement, so that it sees both the record and the updates, or neither.
+        flushed = Exists(batch_records(using).filter(name=batch))
+        return {
+            (row := self.row(pk)): (value or 0) + (0 if is_flushed else amounts.get(row, 0))
+            for found in self._selections(using, list(amounts))
+            for pk, value, is_flushed in found.values_list("pk", self.field, flushed)
+        }
+
+    def add(self, using: str, amounts: Mapping[str, int]) -> int:
+        """Returns the number of rows changed."""
+        rows_by_amount = defaultdict(list)
+        for row, amount in amounts.items():
+            if amount:
+                rows_by_amount[amount].append(row)
+        # MySQL may find two texts equal, and their row must then get both amounts.
+        loose = connections[using].vendor == "mysql" and any(
+            isinstance(field, CharField | TextField) for field in self.model._meta.pk_fields
+        )
+        return sum(
+            found.update(**{self.field: Coalesce(F(self.field), 0) + amount})
+            for amount, rows in rows_by_amount.items()
+            for found in self._selections(using, rows, 1 if loose else _PER_STATEMENT)
+        )
+
+    def _selections(
+        self, using: str, rows: Collection[str], size: int = _PER_STATEMENT
+    ) -> Iterator[QuerySet[Any]]:
+        for share in shares([self.pk(row) for row in rows], size):
+            yield QuerySet(self.model, using=using).filter(pk__in=share).order_by()
+
+
+def _owner(model: Any, field: str) -> type[Model]:
+    """Proxies and children that share a column and its keys must share its counts."""
+    model = model._meta.concrete_model
+    for parent, link in model._meta.parents.items():
+        if link is model._meta.pk and any(each.name == field for each in parent._meta.fields):
+            return _owner(parent, field)
+    return model  # type: ignore[no-any-return]
+
+
+def _spell_part(field: Any, value: object) -> str:
+    if value is None or isinstance(value, bool | float | Model):
+        raise TypeError(f"pk must be a primary key of {field.model._meta.label}, not {value!r}.")
+    try:
+        clean = field.to_python(value)
+        text = str(clean)
+        # What no database can compare would fail the flush of every row beside it.
+        if b"\0" in text.encode() or (isinstance(clean, int) and abs(clean) > LARGEST_INTEGER):
+            raise ValueError(text)
+    except (ValidationError, ValueError):
+        raise ValueError(
+            f"pk must be a primary key of {field.model._meta.label}, not {value!r}."
+        ) from None
+    return spell(text, "pk", blank=True)

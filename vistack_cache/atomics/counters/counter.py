@@ -1,0 +1,125 @@
+"""``BufferedCounter``: an integer column that is added to in Redis."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from django.db.models import Model
+
+from ...api.helpers import cached_get_many_or_load
+from ...cache.read import check_batch
+from ...exceptions import Unavailable
+from ...store import Call, Op, arun, run
+from ..arguments import whole
+from .buffer import BATCH, Buffer
+from .columns import LARGEST_INTEGER, Column, shares
+from .flush import flush
+
+
+class BufferedCounter:
+    """``using`` is the database. By default the routers choose it, as for any write."""
+
+    def __init__(self, model: type[Model], field: str, *, using: str | None = None) -> None:
+        self._column = Column(model, field)
+        self.model = model
+        self.field = field
+        self.using = using
+
+    def __repr__(self) -> str:
+        return f"<BufferedCounter {self.model._meta.label}.{self.field}>"
+
+    def add(self, pk: object, amount: int = 1) -> None:
+        """Count at once, whatever becomes of the present transaction."""
+        run(self._add(pk, amount))
+
+    async def aadd(self, pk: object, amount: int = 1) -> None:
+        await arun(self._add(pk, amount))
+
+    def get(self, pk: object) -> int:
+        """The column plus what is pending. Raises ``DoesNotExist`` if there is no such row."""
+        return run(self._get(pk))
+
+    async def aget(self, pk: object) -> int:
+        return await arun(self._get(pk))
+
+    def get_many(self, pks: Iterable[object]) -> dict[Any, int]:
+        """The totals of the rows that exist, by primary key."""
+        return run(self._get_many(pks))
+
+    async def aget_many(self, pks: Iterable[object]) -> dict[Any, int]:
+        return await arun(self._get_many(pks))
+
+    def flush(self) -> int:
+        """Move what is pending into the column, and return the number of rows changed."""
+        return flush(self._column, self._database())
+
+    async def aflush(self) -> int:
+        changed: int = await Call(self.flush).arun()
+        return changed
+
+    def _database(self) -> str:
+        return self.using or self._column.database()
+
+    def _add(self, pk: object, amount: int) -> Op[None]:
+        row = self._column.row(pk)
+        amount = whole(amount, "amount", -LARGEST_INTEGER, LARGEST_INTEGER)
+        using = self._database()
+        try:
+            yield from Buffer(self._column.name_in(using)).add(row, amount)
+        except Unavailable:
+            yield Call(self._column.add, using, {row: amount})
+
+    def _get(self, pk: object) -> Op[int]:
+        for total in (yield from self._get_many([pk])).values():
+            return total
+        missing = self.model.DoesNotExist  # type: ignore[attr-defined]
+        raise missing(f"{self.model._meta.object_name} matching query does not exist.")
+
+    def _get_many(self, pks: Iterable[object]) -> Op[dict[Any, int]]:
+        # A QuerySet is evaluated here, which an event loop may not do.
+        listed = pks if isinstance(pks, list) else (yield Call(check_batch, pks, "pks"))
+        rows = list(dict.fromkeys(map(self._column.row, check_batch(listed, "pks"))))
+        using = self._database()
+        totals: dict[str, int] = {}
+        for share in shares(rows, BATCH):
+            while share:
+                share = yield from self._read(using, share, totals)
+        return {self._column.pk(row): totals[row] for row in rows if row in totals}
+
+    def _read(self, using: str, rows: Sequence[str], totals: dict[str, int]) -> Op[list[str]]:
+        """Fill in ``totals``, and return the rows that a flush moved meanwhile, to read again."""
+        column = self._column
+        buffer = Buffer(column.name_in(using))
+        try:
+            before = yield from buffer.read(rows)
+            batched = {row: each.place for row, each in before.items() if each.place.batch}
+            values = yield Call(self._values, using, [row for row in rows if row not in batched])
+            if batched:
+                [batch] = {place.batch for place in batched.values()}
+                amounts = {row: place.in_batch for row, place in batched.items()}
+                values |= yield Call(column.read_with, using, batch, amounts)
+            waiting = [row for row in rows if before[row]]
+            after = (yield from buffer.read(waiting)) if waiting else {}
+        except Unavailable:
+            totals |= yield Call(self._values, using, rows)
+            return []
+        for row in values.keys() & before.keys():
+            totals[row] = values[row] + before[row].pending + before[row].place.draining
+        return [row for row in waiting if after[row].place != before[row].place]
+
+    def _values(self, using: str, rows: Sequence[str]) -> dict[str, int]:
+        """The column, which is cached if the model is watched."""
+        column = self._column
+        if not column.is_watched():
+            return column.read(using, rows)
+        prefix = f"vistack_counter:{column.name_in(using)}:"
+
+        def load(keys: list[str]) -> dict[str, int]:
+            found = column.read(using, [key.removeprefix(prefix) for key in keys])
+            return {prefix + row: value for row, value in found.items()}
+
+        values = cached_get_many_or_load(
+            [prefix + row for row in rows],
+            load,
+            depends_on=lambda key: [(column.model, column.pk(key.removeprefix(prefix)))],
+        )
+        return {key.removeprefix(prefix): value for key, value in values.items()}

@@ -1,0 +1,1 @@
+"""Idempotency keys: work that is asked for twice is done once."""

@@ -1,0 +1,110 @@
+"""``@rate_limit``: a view that answers 429."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from math import ceil
+from typing import Any, Literal, TypeAlias
+
+from django.http import HttpResponseBase
+
+from ...store import Call, Effect, Op
+from ..arguments import digest, escape, spell, text_of
+from ..callers import address_of, user_of
+from ..views import V, guard_view, guarded, outermost_guard, refusal
+from .limiter import Result, Subject, limiter
+from .rates import Algorithm, OnOutage, Policy, Rates, policy
+
+Key: TypeAlias = Literal["user_or_ip", "user", "ip"] | Callable[[Any], object]
+
+_KEYS = ("user_or_ip", "user", "ip")
+
+
+@dataclass(frozen=True)
+class RequestLimit:
+    policy: Policy
+    key: Key
+    #: ``None`` stands for the view's.
+    name: str | None = None
+    methods: frozenset[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not (callable(self.key) or self.key in _KEYS):
+            choices = ", ".join(map(repr, _KEYS))
+            raise ValueError(f"key must be {choices} or a function, not {self.key!r}.")
+        if self.name is not None:
+            spell(self.name, "name")
+
+    def subject(self, request: Any, view_name: str) -> Op[Subject]:
+        if callable(self.key):
+            value = yield Call(self.key, request)
+            # Whatever a client sends, of any length, must be counted rather than raise.
+            kind, caller = "custom", digest("" if value is None else text_of(value, "key"))
+        else:
+            kind, user = self.key, None if self.key == "ip" else (yield Call(user_of, request))
+            caller = user or ("anonymous" if self.key == "user" else address_of(request))
+        name = escape(str(self.name or view_name))
+        # One hash tag, because any of these may have to be decided together with any other.
+        return Subject(name, f"{{views}}:{name}|{kind}|{escape(caller)}", self.policy)
+
+
+def hit_all(limits: Sequence[RequestLimit], request: Any, view_name: str) -> Op[Result]:
+    subjects = []
+    for limit in limits:
+        if limit.methods is None or request.method in limit.methods:
+            subjects.append((yield from limit.subject(request, view_name)))
+    if not subjects:
+        return Result(True, 0, 0.0)
+    terms = [part for _, key, policy in subjects for part in (key, *policy.rules)]
+    question = limiter().prefix() + " ".join(terms)
+    recalled = limiter().recall(question, 1)
+    return (yield from limiter().decide(question, subjects, 1)) if recalled is None else recalled
+
+
+@dataclass(frozen=True)
+class Limits:
+    limits: tuple[RequestLimit, ...]
+
+    def __call__(self, request: Any, view_name: str, view: Effect) -> Op[HttpResponseBase]:
+        result = yield from hit_all(self.limits, request, view_name)
+        if not result:
+            return refusal(429, "Too many requests.", ceil(result.retry_after))
+        response: HttpResponseBase = yield view
+        return response
+
+
+def rate_limit(
+    rate: Rates,
+    *,
+    key: Key = "user_or_ip",
+    algorithm: Algorithm = "sliding_window",
+    burst: int | None = None,
+    local: str | None = None,
+    on_outage: OnOutage = "local",
+    methods: str | Collection[str] | None = None,
+    name: str | None = None,
+) -> Callable[[V], V]:
+    """Answer 429, with ``Retry-After``, to a caller who is over ``rate``."""
+    terms = policy(rate, algorithm, burst, local, on_outage)
+    limit = RequestLimit(terms, key, name, None if methods is None else _method_names(methods))
+
+    def decorate(view: Callable[..., Any]) -> Callable[..., Any]:
+        # Stacked limits are one decision, so that a refusal by one spends nothing of the others.
+        below = outermost_guard(view)
+        if below and isinstance(below.guard, Limits):
+            wrapper = guarded(below.view, Limits((limit, *below.guard.limits)))
+            # Such as csrf_exempt, or the URL of a REST framework action.
+            vars(wrapper).update(vars(view) | vars(wrapper))
+            return wrapper
+        return guarded(view, Limits((limit,)))
+
+    return lambda view: guard_view(view, decorate)
+
+
+def _method_names(methods: str | Collection[str]) -> frozenset[str]:
+    names = [methods] if isinstance(methods, str) else methods
+    if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+        raise TypeError(f"methods must be a list such as ['POST'], not {methods!r}.")
+    if not (names and all(name.isalpha() for name in names)):
+        raise ValueError(f"methods must be a list such as ['POST'], not {methods!r}.")
+    upper = frozenset(name.upper() for name in names)
+    return upper | {"HEAD"} if "GET" in upper else upper  # HEAD runs the same code.

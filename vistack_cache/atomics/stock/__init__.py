@@ -1,0 +1,1 @@
+"""Stock for flash sales and coupons."""

@@ -1,0 +1,61 @@
+import time
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError
+from django.db import Error, close_old_connections, reset_queries
+
+from ...atomics.counters.buffer import unflushed_counters
+from ...atomics.counters.columns import Column
+from ...atomics.counters.flush import flush
+from ...durations import LONGEST
+from ...exceptions import Unavailable
+from ...store import run
+
+
+class Command(BaseCommand):
+    help = "Move every BufferedCounter's pending counts into its column. It is safe to kill."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--every", type=float, metavar="SECONDS", help="Keep running, and flush this often."
+        )
+
+    def handle(self, *args: Any, every: float | None, verbosity: int, **options: Any) -> None:
+        if every is None:
+            if problems := list(self.flush_all(chatty=verbosity > 0)):
+                raise CommandError("\n".join(problems))
+            return
+        if not 0 < every <= LONGEST:
+            raise CommandError(f"--every must be a number of seconds above 0, not {every:g}.")
+        while True:
+            started = time.monotonic()
+            for problem in self.flush_all(chatty=verbosity > 1):
+                self.stderr.write(problem)
+            close_old_connections()
+            reset_queries()
+            time.sleep(max(started + every - time.monotonic(), 0))
+
+    def flush_all(self, chatty: bool) -> Iterator[str]:
+        """Yields what went wrong. One counter's trouble does not hold up the others."""
+        try:
+            names = run(unflushed_counters())
+        except ImproperlyConfigured as error:
+            raise CommandError(str(error)) from None
+        except Unavailable as error:
+            yield f"Nothing was flushed: {error}"
+            return
+        if chatty and not names:
+            self.stdout.write("Nothing to flush.")
+        for name in names:
+            label = "{} in {!r}".format(*name.split("|"))
+            try:
+                changed = flush(*Column.named(name))
+            except (Error, LookupError, Unavailable) as error:
+                yield f"{label} was not flushed: {' '.join(str(error).split())}"
+            else:
+                if chatty:
+                    self.stdout.write(f"{label}: {changed:,} {'row' if changed == 1 else 'rows'}")
+                    self.stdout.flush()
