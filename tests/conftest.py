@@ -33,6 +33,7 @@ def fresh_start(request, monkeypatch):
     """Each test meets an empty Redis and a process that has not used it yet."""
     # Behave as in production, sharing keys with other processes. test_isolation covers the rest.
     monkeypatch.setattr(isolation, "under_test", lambda: False)
+    monkeypatch.setattr("vistack_cache.monitoring.reporter.INTERVAL", 3600)
     if "background_builds" not in request.fixturenames:
         monkeypatch.setattr(rebuild, "when_due", lambda *args: None)
     lifetime.reset()

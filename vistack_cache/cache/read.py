@@ -16,7 +16,7 @@ from django.db.transaction import TransactionManagementError
 
 from ..exceptions import Unavailable
 from ..store import Blocking, Op, Sleep
-from . import bloom, fill, rebuild
+from . import bloom, fill, rebuild, stats
 from .answers import Answers, is_failure
 from .context import Origin, in_written_transaction
 from .copies import Copier
@@ -145,7 +145,7 @@ class Read:
         now, holding = backend.now(), versions.items()
         missing = []
         for each, entry in zip(wanted, entries, strict=True):
-            each.old, each.seen = None, entry is not None
+            each.old = None
             if entry and entry.versions.items() <= holding:
                 if now >= entry.refresh_at:
                     each.old = entry
@@ -153,6 +153,9 @@ class Read:
                 elif self.serve(each, entry, "redis", self.keep_locally(each, entry, mark)):
                     self.share(each, entry, asked)
                     continue
+            elif entry and not each.seen:
+                stats.count_lost_hit(entry.versions, versions)
+            each.seen |= entry is not None
             missing.append(each)
         return missing
 
