@@ -189,6 +189,13 @@ class TestNamedFilters:
         assert {ask(member) for member in known} == {"loader"}
         assert ask("nobody") == "bloom"
 
+    def test_a_batch_asks_in_one_round_trip(self, round_trips):
+        build("users")
+        ask("nobody")  # So that Redis knows the script.
+        keys = [f"nobody {number}" for number in range(1500)]
+        options = {"bloom": lambda key: ("users", key)}
+        assert round_trips(cached_get_many_or_load, keys, dict.fromkeys, **options) == 2
+
     def test_an_add_ends_a_cached_absence(self):
         loader = Loader(None, "here")
         assert cached_get_or_load("k", loader, bloom=("users", "new")) is None

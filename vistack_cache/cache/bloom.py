@@ -31,6 +31,12 @@ class Filter(ABC):
     #: Whether members are ids that count upwards.
     counts_up = False
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Filter) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def database(self) -> str:
         """The database that the filter is built from. It says nothing about any other."""
         return ""

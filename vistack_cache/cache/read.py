@@ -207,17 +207,17 @@ class Read:
             return safe and (yield Landing(leader))
 
     def take_outcomes(self, leader: Flight, wanted: list[Wanted]) -> Op[list[Wanted]]:
-        unanswered = []
-        failures: dict[Exception, list[Wanted]] = defaultdict(list)
+        unanswered, failed, error = [], [], None
         for each in wanted:
             outcome = leader.outcomes.get(each.name)
             if outcome is None or outcome.fresh_at < self.arrived:
                 unanswered.append(each)
             elif isinstance(outcome.result, Exception):
-                failures[outcome.result].append(each)
+                failed.append(each)
+                error = outcome.result
             elif not self.serve(each, outcome.result, "shared"):
                 unanswered.append(each)
-        for error, failed in failures.items():
+        if error is not None:
             self.answers.pass_outward({})
             yield from self.stand_in(failed, error)
         return unanswered
