@@ -30,6 +30,7 @@ SOURCES = {
 @dataclass
 class Reading:
     label: str
+    note: str = ""
     origins: Counter[str] = field(default_factory=Counter)
     queries: int = 0
     seconds: float = 0
@@ -60,9 +61,9 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def measure(request: HttpRequest, label: str) -> Iterator[Reading]:
+def measure(request: HttpRequest, label: str, note: str = "") -> Iterator[Reading]:
     """Add what this block reads to the page's panel, also if it raises."""
-    reading = Reading(label)
+    reading = Reading(label, note)
     request.readings.append(reading)
     with trace() as answers, connection.execute_wrapper(reading.count_query):
         started = perf_counter()

@@ -17,6 +17,7 @@ REDIS_URL = os.environ.get("REDIS_URL") or redis_urls.socket_url(PRIVATE_REDIS)
 INSTALLED_APPS = [
     "demo_project",  # Ahead of staticfiles, whose runserver it extends.
     "demo_project.videos",
+    "demo_project.sales",
     "vistack_cache",
     "django.contrib.admin",
     "django.contrib.auth",

@@ -1,11 +1,16 @@
 """The tour. Each chapter visits the site, prints what it measured and checks its claim."""
 
+import re
+import sqlite3
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from random import sample
 from statistics import median
+from uuid import uuid4
 
 from ..readings import SOURCES, duration
 from ..redis_server import RedisServer
@@ -24,6 +29,11 @@ class Stage:
 
     def site(self, turn: int) -> Site:
         return self.b if turn % 2 else self.a
+
+    def query(self, sql: str) -> list[tuple]:
+        """Ask the database itself, past the site and its cache."""
+        with closing(sqlite3.connect(Path(self.env["DEMO_DATA_DIR"], "db.sqlite3"))) as database:
+            return database.execute(sql).fetchall()
 
 
 def cold_and_warm(stage: Stage, tell: Narrator) -> None:
@@ -114,6 +124,45 @@ def edit(stage: Stage, tell: Narrator) -> None:
     tell.claim("No read was stale.", held == fresh == rounds)
 
 
+def flash_sale(stage: Stage, tell: Narrator) -> None:
+    buyers = [Visitor() for _ in range(40)]
+    tell.chapter(
+        "A rush on the flash sale",
+        f"{len(buyers)} buyers order at the same moment. Each clicks twice, and the two clicks "
+        "reach different processes.",
+    )
+
+    def order(buyer: Visitor, site: Site, request_id: object) -> Page:
+        return buyer.post(site, "/sale/order/", request_id=str(request_id))
+
+    forms = {buyer: buyer.get(stage.a, "/sale/").field("request_id") for buyer in buyers}
+    [(units,)] = stage.query("SELECT total FROM sales_sale")
+    pages = at_once(
+        partial(order, buyer, site, request_id)
+        for buyer, request_id in forms.items()
+        for site in (stage.a, stage.b)
+    )
+    outcomes = Counter(map(outcome, pages))
+    [(orders, served)] = stage.query("SELECT COUNT(*), COUNT(DISTINCT buyer) FROM sales_order")
+    tell.figure("units on sale", units)
+    for label, count in sorted(outcomes.items()):
+        tell.figure(label, count)
+    tell.figure("orders in the database", f"{orders}, from {served} buyers")
+    tell.claim(
+        "Every unit was sold once, and Redis alone turned the rest away.",
+        units == outcomes["placed"] == orders == served
+        and outcomes.keys() <= {"placed", "refused by idempotency key", "refused by stock"},
+    )
+
+    buyer = buyers[0]
+    buyer.post(stage.a, "/sale/restart/")
+    buyer.get(stage.a, "/sale/")
+    buyer.post(stage.a, "/sale/door/")
+    late = outcome(order(buyer, stage.b, uuid4()))
+    tell.figure("a sale sold out unknown to Redis", late)
+    tell.claim("When Redis was wrong, the database said no.", "database constraint" in late)
+
+
 def outage(stage: Stage, tell: Narrator) -> None:
     tell.chapter(
         "Redis stopped",
@@ -134,7 +183,12 @@ def outage(stage: Stage, tell: Narrator) -> None:
     tell.figure("pages with the new title", f"{right} of {len(pages)}")
     tell.figure("answered by", tally(readings))
     tell.figure("median time", duration(median(reading.seconds for reading in readings)))
-    tell.claim("Reads and writes went on without Redis.", right == len(pages))
+    refused = editor.post(stage.a, "/sale/order/", request_id=str(uuid4())).status
+    tell.figure("an order in the sale", f"status {refused}")
+    tell.claim(
+        "Reads and edits went on. The sale refused rather than guess.",
+        right == len(pages) and refused == 503,
+    )
 
     stage.redis.start()
     started, seen = time.monotonic(), []
@@ -146,7 +200,7 @@ def outage(stage: Stage, tell: Narrator) -> None:
     )
 
 
-CHAPTERS = [cold_and_warm, stampede, unknown_ids, edit, outage]
+CHAPTERS = [cold_and_warm, stampede, unknown_ids, edit, flash_sale, outage]
 
 
 def read_until_local(site: Site, path: str, seen: list[Page] | None = None) -> Page:
@@ -159,6 +213,13 @@ def read_until_local(site: Site, path: str, seen: list[Page] | None = None) -> P
         if page.readings["video"].origins == {"local"} or time.monotonic() > deadline:
             return page
         time.sleep(0.01)
+
+
+def outcome(page: Page) -> str:
+    """What became of an order."""
+    if guard := re.search(r'data-guard="([^"]+)" data-verdict="refused"', page.text):
+        return f"refused by {guard[1].lower()}"
+    return "placed" if page.status == 201 else f"status {page.status}"
 
 
 def sources(reading: Reading) -> str:

@@ -18,7 +18,7 @@ class Narrator:
         self.say(fill(story, 80, initial_indent="   ", subsequent_indent="   "))
 
     def figure(self, label: str, value: object) -> None:
-        self.say(f"     {label:<32}{value}")
+        self.say(f"     {label:<34}{value}")
 
     def claim(self, text: str, holds: bool) -> None:
         if not holds:

@@ -3,13 +3,23 @@
 from django.shortcuts import get_object_or_404
 
 from vistack_cache import cached, cached_get_or_load
+from vistack_cache.atomics import BufferedCounter
 
 from .models import Video
+
+# Added up in Redis, and moved into the columns by flush_counters.
+plays = BufferedCounter(Video, "plays")
+likes = BufferedCounter(Video, "likes")
 
 
 def video_or_404(pk: int) -> Video:
     """A video and its channel, each a cached row of its own."""
     return get_object_or_404(Video.cached.select_related("channel"), pk=pk)
+
+
+def counts_of(pk: int) -> dict[str, int]:
+    """Each column plus what has not been flushed into it yet."""
+    return {"plays": plays.get(pk), "likes": likes.get(pk)}
 
 
 def videos_in_order(pks: list[int]) -> list[Video]:

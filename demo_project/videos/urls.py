@@ -6,5 +6,7 @@ app_name = "videos"
 urlpatterns = [
     path("", views.home, name="home"),
     path("videos/<int:pk>/", views.detail, name="detail"),
+    path("videos/<int:pk>/play/", views.play, name="play"),
+    path("videos/<int:pk>/like/", views.like, name="like"),
     path("videos/unknown/", views.unknown, name="unknown"),
 ]

@@ -1,7 +1,7 @@
 from random import randrange
 
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_http_methods, require_safe
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from ..readings import measure
 from . import queries
@@ -28,12 +28,28 @@ def detail(request, pk):
         video.save(update_fields=["title"])
         return redirect(video)
 
+    with measure(request, "Plays and likes", note="plus a trip to Redis for unflushed counts"):
+        counts = queries.counts_of(video.pk)
     with measure(request, "Recommendations"):
         pks = queries.recommended_ids(video.pk, video.channel_id)
     with measure(request, "Their rows"):
         recommended = queries.videos_in_order(pks)
-    context = {"video": video, "form": form, "recommended": recommended}
+    context = {"video": video, "form": form, "counts": counts, "recommended": recommended}
     return render(request, "videos/detail.html", context, status=400 if form.errors else 200)
+
+
+@require_POST
+def play(request, pk):
+    video = queries.video_or_404(pk)
+    queries.plays.add(video.pk)
+    return redirect(f"{video.get_absolute_url()}?playing")
+
+
+@require_POST
+def like(request, pk):
+    video = queries.video_or_404(pk)
+    queries.likes.add(video.pk)
+    return redirect(video)
 
 
 @require_safe

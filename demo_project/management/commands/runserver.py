@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -47,6 +48,13 @@ class Command(runserver.Command):
     def check_migrations(self):
         """Where Django would only warn about the database, set it up."""
         call_command("seed", stdout=self.stdout)
+
+    def on_bind(self, server_port):
+        super().on_bind(server_port)
+        # A real site runs this as a process of its own.
+        threading.Thread(
+            target=call_command, args=["flush_counters", "--every=10"], daemon=True
+        ).start()
 
 
 def is_listening(path: Path) -> bool:

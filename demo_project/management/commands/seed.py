@@ -1,6 +1,8 @@
 from django.conf import settings
 from django.core.management import BaseCommand, CommandError, call_command
 
+from ...sales.models import Sale
+from ...sales.shop import start_sale
 from ...videos.seed import seed
 
 
@@ -17,5 +19,7 @@ class Command(BaseCommand):
             raise CommandError("--videos must not be negative.")
         settings.DATA_DIR.mkdir(parents=True, exist_ok=True)
         call_command("migrate", verbosity=0, interactive=False)
+        if not Sale.objects.exists():
+            start_sale()
         if (added := seed(videos)) and verbosity:
             self.stdout.write(f"Added {added:,} videos.")
