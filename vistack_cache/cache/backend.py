@@ -12,7 +12,7 @@ from django.conf import settings
 from django.core.cache.backends.base import default_key_func, get_key_func
 
 from ..exceptions import Full, Unavailable
-from ..store import Command, Op, Script, Store
+from ..store import Command, Node, Op, Script, Store
 from . import names
 from .entries import FORMAT
 from .local import tier
@@ -57,7 +57,7 @@ class Backend:
 
         #: Begins every version that is valid on the present run of the home server.
         self.server = b""
-        self.run_id: str | None = None
+        self.incarnation: str | None = None
         #: Redis's clock minus ours, never overestimated.
         self.clock_offset = 0.0
         #: Set from a failure until everything that it held back has been sent.
@@ -84,9 +84,19 @@ class Backend:
             self.away = True
         tier.detach()
 
-    def recognise(self, run_id: str) -> None:
-        self.run_id = run_id
-        self.server = names.digest(run_id)[:_SERVER_LENGTH].encode()
+    def home_node(self) -> Node:
+        return self.store.topology.node_for(self.home)
+
+    def recognise(self, node: Node) -> None:
+        """Take the home server as it is now for the one to believe."""
+        with self.lock:
+            incarnation = node.incarnation
+            if self.incarnation not in (None, incarnation):
+                self.distrust()
+            first, self.incarnation = self.incarnation is None, incarnation
+            self.server = names.digest(node.run_id)[:_SERVER_LENGTH].encode()
+            if first and not self.away:
+                self.trusted_from = 0.0
 
     def send(
         self, commands: Sequence[Command], put: Sequence[Command] = (), get: Sequence[str] = ()
@@ -97,7 +107,7 @@ class Backend:
         """
         if monotonic() < self.trusted_from:
             raise Unavailable(self.trouble)
-        store = self.store
+        store, incarnation = self.store, self.incarnation
         blobs: list[bytes | None] = []
         try:
             if store.topology.slots:
@@ -109,7 +119,7 @@ class Backend:
                 *replies, blobs = yield from store.execute(self.home, [*commands, ("MGET", *get)])
             else:
                 replies = (yield from store.execute(self.home, [*put, *commands]))[len(put) :]
-            if store.topology.node_for(self.home).run_id != self.run_id:
+            if store.topology.node_for(self.home).incarnation != incarnation:
                 raise Unavailable("Another server, or another run of it, has answered.")
         except Full:
             raise

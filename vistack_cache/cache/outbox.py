@@ -1,7 +1,9 @@
 """Send invalidations, and hold back those that cannot be sent."""
 
-from ..exceptions import Unavailable
-from ..store import Command, Op
+from contextlib import suppress
+
+from ..exceptions import Full, Unavailable
+from ..store import Command, Node, Op, Refused
 from . import bloom
 from .backend import Backend
 from .changes import Changes
@@ -16,6 +18,8 @@ class Outbox:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.held = Changes()
+        #: The servers that have taken invalidations from this process.
+        self.recipients: set[Node] = set()
 
     def post(self, changes: Changes) -> Op[None]:
         """Send the changes, or else hold them and stop believing Redis until they are sent."""
@@ -38,6 +42,13 @@ class Outbox:
                     self.held = Changes([NAMESPACE])
             self.backend.distrust()
 
+    def follow_home(self) -> None:
+        """A server that has been replaced may go on taking invalidations, which nobody sees."""
+        home = self.backend.home_node()
+        if former := self.recipients - {home}:
+            self.recipients -= former
+            self.hold(Changes([NAMESPACE]))
+
     def replay(self) -> Op[None]:
         with self.backend.lock:
             changes, self.held = self.held, Changes()
@@ -58,7 +69,16 @@ class Outbox:
         if names := changes.names():
             commands.append(("DEL", *map(backend.home.__add__, names)))
             commands.append(("PUBLISH", backend.channel, " ".join(names)))
-        yield from backend.store.execute(backend.home, commands, probe)
+        with suppress(Unavailable):  # Before and after, because the home may move meanwhile.
+            self.recipients.add(backend.home_node())
+        try:
+            yield from backend.store.execute(backend.home, commands, probe)
+        except (Full, Refused):
+            if not changes.members:
+                raise
+            # A filter that takes no adds must not hold up everything else for good.
+            return (yield from self._deliver(Changes([*names, *changes.members]), probe))
+        self.recipients.add(backend.home_node())
         if names:
             tier.retire(names)
             # Redis answers a publisher before it writes to the subscribers. By the time it has

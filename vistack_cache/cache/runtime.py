@@ -42,7 +42,7 @@ class Runtime:
         self.reading = False
         self._listening = False
         self._beat_at = 0.0
-        self._beating = threading.Lock()
+        self._beating = threading.RLock()  # A receiver of redis_down may use the cache.
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
         tier.capacity = self.config.LOCAL_MAX_BYTES
@@ -51,7 +51,7 @@ class Runtime:
     def start_reading(self) -> None:
         """Meet Redis before the first read. A process that only writes needs none of this."""
         with self._beating:
-            if not self.reading:
+            if not (self.reading or self._closed.is_set()):
                 self._listening = tier.capacity > 0
                 if not self.backend.away:
                     self._beat()
@@ -69,8 +69,10 @@ class Runtime:
         try:
             yield from self.outbox.post(changes)
         finally:
-            if self.backend.away:
+            if self.backend.away or self.backend.store.topology.can_move:
                 self._start_thread()
+            if self.backend.away and self._closed.is_set():
+                self._send_backlog()
 
     def close(self) -> None:
         if self._closed.is_set():
@@ -80,25 +82,38 @@ class Runtime:
             self._at_exit.cancel()
             with suppress(RuntimeError):  # It never started, or this is it.
                 self._thread.join()
+        self._send_backlog()
+        tier.detach()
+
+    def _send_backlog(self) -> None:
+        """The last try, with no thread left to make another."""
+        backend, outbox = self.backend, self.outbox
+        topology = backend.store.topology
         try:
-            run(self.outbox.replay())
+            if outbox.held or (outbox.recipients and topology.can_move):
+                if topology.can_move or not topology.primary:
+                    topology.refresh()
+                outbox.follow_home()
+                run(outbox.replay())
         except Unavailable as error:
-            if not self.backend.partition:
+            if not backend.partition:
                 logger.error("Invalidations are lost, so entries may be stale: %s", error)
         # Code that runs later still in the process's exit may write, but reads go to the source.
-        self.backend.away, self.backend.trusted_from = False, inf
-        tier.detach()
+        backend.away, backend.trusted_from = False, inf
 
     def _start_thread(self) -> None:
         with self.backend.lock:
-            if self._thread is None:
-                # Unlike atexit, this also runs in the children of multiprocessing.
-                self._at_exit = Finalize(None, self.close, exitpriority=0)
-                self._thread = threading.Thread(
-                    target=self._keep_house, name="vistack_cache", daemon=True
-                )
-                with suppress(RuntimeError):  # The interpreter is shutting down.
-                    self._thread.start()
+            if self._thread or self._closed.is_set():
+                return
+            # Unlike atexit, this also runs in the children of multiprocessing.
+            self._at_exit = Finalize(None, self.close, exitpriority=0)
+            self._thread = threading.Thread(
+                target=self._keep_house, name="vistack_cache", daemon=True
+            )
+        try:
+            self._thread.start()
+        except RuntimeError:  # The interpreter is shutting down.
+            self.close()
 
     def _keep_house(self) -> None:
         while not self._closed.wait(TICK):
@@ -117,8 +132,9 @@ class Runtime:
         self._beat_at = asked_at = monotonic()
         try:
             namespace = self._take_pulse()
+            self.outbox.follow_home()
             if backend.away:
-                self._recover()
+                self._recover(namespace)
         except Unavailable as error:
             backend.distrust(error)
             return
@@ -127,24 +143,23 @@ class Runtime:
 
     def _take_pulse(self) -> bytes | None:
         backend, topology = self.backend, self.backend.store.topology
-        if monotonic() > topology.expires - 2 * HEARTBEAT:
+        if not topology.primary or monotonic() > topology.expires - 2 * HEARTBEAT:
             topology.refresh()  # Ahead of time, so that no request has to.
-        # The DEL finds out a server that has turned read-only and could take no invalidation.
-        pulse = [("DEL", backend.home + "pulse"), backend.reading([NAMESPACE]), ("TIME",)]
+        # The DEL finds out a server that could take no invalidation: one that has turned read-only,
+        # or, because it names two keys, one that is handing the home slot over.
+        deletion = ("DEL", backend.home + "pulse:1", backend.home + "pulse:2")
+        pulse = [deletion, backend.reading([NAMESPACE]), ("TIME",)]
         _, [namespace], (seconds, micros) = run(backend.store.execute(backend.home, pulse, True))
         backend.clock_offset = int(seconds) + int(micros) / 1e6 - monotonic()
-        run_id = topology.node_for(backend.home).run_id
-        with backend.lock:
-            if backend.run_id is None and not backend.away:
-                backend.trusted_from = 0.0
-            elif backend.run_id != run_id:
-                backend.distrust()
-            backend.recognise(run_id)
+        backend.recognise(backend.home_node())
         return namespace  # type: ignore[no-any-return]
 
-    def _recover(self) -> None:
+    def _recover(self, namespace: bytes | None) -> None:
         backend = self.backend
-        if not backend.run_id:  # There is no telling whether it came back from a snapshot.
+        # A snapshot brings deleted versions back, and a load that is still running may hold them.
+        # Without a run_id there is no telling whether that has happened.
+        is_from_the_past = namespace and not namespace.startswith(backend.server)
+        if is_from_the_past or not backend.home_node().run_id:
             self.outbox.hold(Changes([NAMESPACE]))
         # Writers add to the backlog until `away` is cleared, so leave them no gap.
         run(self.outbox.replay())
@@ -158,7 +173,7 @@ class Runtime:
 
     def _listen(self, namespace: bytes | None, asked_at: float) -> None:
         backend = self.backend
-        home = backend.store.topology.node_for(backend.home)
+        home = backend.home_node()
         subscription = tier.subscription
         if subscription and subscription.node is home and asked_at < tier.leased_until + 5 * LEASE:
             tier.renew(namespace, asked_at)

@@ -1,8 +1,9 @@
 """Talking to Redis. No other package imports ``redis``."""
 
 from .address import Address, address_of
-from .client import Store, store_for
+from .client import Refused, Store, store_for
 from .driver import Blocking, Call, Effect, Op, Sleep, arun, run
+from .node import Node
 from .script import Command, Script
 from .subscription import Subscription
 
@@ -12,7 +13,9 @@ __all__ = [
     "Call",
     "Command",
     "Effect",
+    "Node",
     "Op",
+    "Refused",
     "Script",
     "Sleep",
     "Store",

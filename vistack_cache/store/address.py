@@ -18,9 +18,9 @@ from redis.connection import parse_url
 Endpoint: TypeAlias = tuple[str, int]
 
 # Timeouts, retries, the protocol and decoding are ours to choose, whatever the alias says.
-_KEPT_OPTIONS = re.compile(
-    r"db|username|password|credential_provider|client_name|socket_keepalive\w*|ssl_\w+"
-)
+_UNIX_OPTIONS = "db|username|password|credential_provider|client_name"
+_TCP_OPTIONS = _UNIX_OPTIONS + r"|socket_keepalive\w*"
+_TLS_OPTIONS = _TCP_OPTIONS + r"|ssl_\w+"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,8 @@ class Address:
     alias: str
     #: With Sentinel, the host is the name of the service.
     endpoint: Endpoint
+    #: The rest of ``LOCATION``: replicas, which are left alone, or more ways into a cluster.
+    others: tuple[Endpoint, ...]
     tls: bool
     db: int
     options: Mapping[str, Any] = field(repr=False)
@@ -78,21 +80,25 @@ def _read(alias: str, cache: Mapping[str, Any]) -> Address | None:
         return None
 
     location = cache.get("LOCATION", "")
-    primary = (re.split("[;,]", location) if isinstance(location, str) else location)[0]
-    given |= parse_url(primary.strip())  # type: ignore[no-untyped-call]
-    tls = issubclass(given.get("connection_class", object), redis.SSLConnection)
-    tcp = (given.get("host", "localhost"), given.get("port", 6379))
+    urls = re.split("[;,]", location) if isinstance(location, str) else location
+    primary, *others = [parse_url(url.strip()) for url in urls]  # type: ignore[no-untyped-call]
+    given |= primary
+    tls = given.get("ssl") or issubclass(given.get("connection_class", object), redis.SSLConnection)
+    kept = _UNIX_OPTIONS if "path" in given else _TLS_OPTIONS if tls else _TCP_OPTIONS
     return Address(
         alias=alias,
-        endpoint=(given["path"], 0) if "path" in given else tcp,
-        tls=tls,
+        endpoint=_endpoint(given),
+        others=tuple(map(_endpoint, others)),
+        tls=bool(tls),
         db=int(given.get("db", 0)),
-        options={
-            name: value
-            for name, value in given.items()
-            if _KEPT_OPTIONS.fullmatch(name) and (tls or not name.startswith("ssl_"))
-        },
+        options={name: value for name, value in given.items() if re.fullmatch(kept, name)},
         sentinels=tuple((host, int(port)) for host, port in options.get("SENTINELS", ())),
         sentinel_options=options.get("SENTINEL_KWARGS") or {},
         key_prefix=str(cache.get("KEY_PREFIX", "")),
     )
+
+
+def _endpoint(url: Mapping[str, Any]) -> Endpoint:
+    if "path" in url:
+        return url["path"], 0
+    return url.get("host", "localhost"), int(url.get("port", 6379))

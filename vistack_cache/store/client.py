@@ -30,6 +30,11 @@ from .topology import Topology
 
 _ATTEMPTS = 6
 _MIGRATION_PAUSE = 0.01
+_REFUSES = "Redis at %s refuses commands: %s"
+
+
+class Refused(Unavailable):
+    """Redis is up, and answered a command with an error."""
 
 
 class Store:
@@ -50,14 +55,14 @@ class Store:
         topology = self.topology
         if monotonic() >= topology.expires:
             yield Blocking(topology.refresh)
-        node = topology.node_for(key)
         done: list[Any] = []
-        asking = False
-        for _ in range(_ATTEMPTS):
+        importer: Node | None = None  # Where the next command's keys have gone, ahead of the slot.
+        attempts = 0
+        while attempts < _ATTEMPTS:
+            node = importer or topology.node_for(key)
             try:
-                if asking:
-                    pairs = [each for command in commands for each in (("ASKING",), command)]
-                    replies = (yield from node.exchange(pairs, probe))[1::2]
+                if importer:
+                    replies = (yield from node.exchange([("ASKING",), commands[0]], probe))[1:]
                 else:
                     replies = yield from node.exchange(commands, probe)
             except Unavailable:
@@ -67,19 +72,21 @@ class Store:
                 if isinstance(error, ResponseError):
                     break
             else:
-                return done + replies
-            done += replies[:index]
-            commands = commands[index:]
+                if len(replies) == len(commands):
+                    return done + replies
+                done, commands, importer, attempts = done + replies, commands[1:], None, 0
+                continue
+            done, commands, attempts = done + replies[:index], commands[index:], attempts + 1
             if isinstance(error, NoScriptError):
                 commands = [with_source(command) for command in commands]
             elif isinstance(error, AskError):
-                asking = not isinstance(error, MovedError)
-                if not asking:
-                    yield Blocking(topology.refresh)
-                node = topology.node_at((error.host or node.pool.endpoint[0], error.port))
+                importer = topology.node_at((error.host or node.pool.endpoint[0], error.port))
+                if isinstance(error, MovedError):
+                    topology.note_move(error.slot_id, importer)
+                    importer = None
             elif isinstance(error, TryAgainError):
                 yield Sleep(_MIGRATION_PAUSE)
-                node, asking = topology.node_for(key), False
+                importer = None
             else:
                 break
         raise _refusal(node, error)
@@ -103,14 +110,16 @@ class Store:
                     with suppress(Unavailable):
                         command = commands[index]
                         [results[index]] = yield from self.execute(str(command[1]), [command])
-                elif not isinstance(reply, ResponseError):
+                elif isinstance(reply, ResponseError):
+                    warn_sparingly(_REFUSES, node.name, reply)
+                else:
                     results[index] = reply
         return results
 
 
 def _refusal(node: Node, error: ResponseError) -> Unavailable:
-    warn_sparingly("Redis at %s refuses commands: %s", node.name, error)
-    kind = Full if isinstance(error, OutOfMemoryError) else Unavailable
+    warn_sparingly(_REFUSES, node.name, error)
+    kind = Full if isinstance(error, OutOfMemoryError) else Refused
     return kind(f"Redis at {node.name} refused a command: {error}")
 
 

@@ -16,7 +16,7 @@ from .. import signals
 from ..exceptions import Unavailable
 from ..log import logger
 from .address import Address, Endpoint
-from .driver import Op
+from .driver import Op, run
 from .pool import Pool, RoundTrip
 from .script import Command
 
@@ -33,18 +33,22 @@ class Node:
         self.pool = Pool(address, endpoint, timeout)
         #: Changes when the server restarts. Empty where ``INFO`` does not tell.
         self.run_id = ""
+        #: Changes whenever the server may have lost what it was told, with a ``run_id`` or without.
+        self.incarnation = ""
         self.clustered = False
         self.down = False
         self.next_probe = 0.0
         self._lock = threading.Lock()
 
-    def exchange(self, commands: Sequence[Command], probe: bool = False) -> Op[list[Any]]:
+    def exchange(
+        self, commands: Sequence[Command], probe: bool = False, heals: bool = True
+    ) -> Op[list[Any]]:
         """One round trip. Errors that concern one command alone are returned as its reply."""
         was_down = self.down
-        if was_down and not probe:
-            if monotonic() < self.next_probe:
+        if was_down:
+            if not probe and monotonic() < self.next_probe:
                 raise Unavailable(f"Redis at {self.name} is down.")
-            self.next_probe = monotonic() + PROBE_EVERY
+            self.next_probe = monotonic() + self.pool.timeout + PROBE_EVERY
         trip = RoundTrip(self.pool, commands)
         try:
             replies: list[Any] = yield trip
@@ -55,21 +59,30 @@ class Node:
         for reply in replies:
             if isinstance(reply, ResponseError) and _concerns_the_server(reply):
                 raise self._fail(reply, may_have_run=False) from reply
-        if was_down and not any(isinstance(reply, ResponseError) for reply in replies):
-            self._recover()
-        elif was_down:
-            self.next_probe = 0.0  # It answers, so let the caller follow up on the error.
+        if was_down:
+            self.next_probe = 0.0  # It answers, so the next caller need not wait to try it.
+            if heals and not any(isinstance(reply, ResponseError) for reply in replies):
+                self._recover()
         return replies
+
+    def ask(self, *command: str) -> Any:
+        """A question about the server, which one that serves no keys would answer too. Blocks."""
+        return run(self.exchange([command], probe=True, heals=False))[0]
 
     def _recognise(self, greeting: bytes | ResponseError) -> None:
         lines = greeting.decode(errors="replace").split() if isinstance(greeting, bytes) else []
         facts = dict(line.split(":", 1) for line in lines if ":" in line)
-        self.run_id = facts.get("run_id", "")
+        run_id = facts.get("run_id", "")
+        if self.run_id and run_id != self.run_id:
+            self.pool.discard()  # Behind one address, some may still lead to the former server.
+        self.run_id = run_id
+        self.incarnation = run_id or f"{self.name} since {self.pool.discarded_at}"
         self.clustered = facts.get("redis_mode", facts.get("server_mode")) == "cluster"
 
     def _fail(self, error: Exception, may_have_run: bool) -> Unavailable:
         reason = str(error) or "Timeout"
-        self.next_probe = monotonic() + PROBE_EVERY
+        self.pool.failed_at = monotonic()
+        self.next_probe = self.pool.failed_at + PROBE_EVERY
         self.pool.discard()
         if self._turn(down=True):
             alias = self.pool.address.alias

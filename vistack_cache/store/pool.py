@@ -9,19 +9,24 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import Any
+from weakref import WeakSet
 
 import redis.asyncio
 from hiredis import pack_command
 from redis.exceptions import RedisError, ResponseError
 
+from ..lifetime import after_fork
 from .address import Address, Endpoint
 from .script import Command
 
 _GREETING: Command = ("INFO", "server")
 _CHECK_AFTER = 0.05  # Seconds idle, after which the server may have hung up on a connection.
+_IDLE_TIMEOUT = 2.0  # A server that hangs up sooner than this is not just tidying up.
 _SEND_BYTES = 2**18  # The timeout is per send, so a large request goes in pieces.
 _PER_LOOP = 32  # Tasks are cheap enough to ask for thousands of connections at once.
 _TICKS = 5
+
+_pools: WeakSet["Pool"] = WeakSet()
 
 
 class Pool:
@@ -32,6 +37,8 @@ class Pool:
         self.idle: list[tuple[Any, float]] = []
         self.loops: dict[asyncio.AbstractEventLoop, _LoopPool] = {}
         self.discarded_at = 0.0
+        self.failed_at = 0.0
+        _pools.add(self)
 
     def discard(self) -> None:
         """Use none of the present connections again."""
@@ -39,6 +46,11 @@ class Pool:
         with suppress(IndexError):
             while True:
                 self.idle.pop()[0].disconnect()
+
+    def note_hang_up(self, used_at: float) -> None:
+        """The server has closed an idle connection. If it had little reason, it may be gone."""
+        if monotonic() - used_at < _IDLE_TIMEOUT:
+            self.discard()
 
     async def of_this_loop(self) -> "_LoopPool":
         loop = asyncio.get_running_loop()
@@ -49,6 +61,15 @@ class Pool:
             self.loops[loop] = pool = _LoopPool(self, loop)
             await anext(pool.guard)
         return self.loops[loop]
+
+
+def _leave_connections_to_the_parent() -> None:
+    # A child that is forked inside a loader still holds its parent's pools.
+    for pool in _pools:
+        pool.discard()
+
+
+after_fork(_leave_connections_to_the_parent)
 
 
 class _LoopPool:
@@ -102,6 +123,9 @@ class RoundTrip:
                 new = True
                 with suppress(RedisError):
                     new = connection.can_read()
+                if new:
+                    pool.note_hang_up(used_at)
+                    started = monotonic()
             if new:
                 connection.disconnect()
                 connection.connect()
@@ -125,7 +149,7 @@ class RoundTrip:
         asked = monotonic()
         mine = await pool.of_this_loop()
         async with mine.slots:
-            if pool.discarded_at > asked:
+            if pool.failed_at > asked:
                 raise ConnectionError("The server failed while this call waited for a connection.")
             if mine.idle:
                 connection, used_at = mine.idle.pop()
@@ -150,6 +174,8 @@ class RoundTrip:
         if used_at > self.pool.discarded_at:
             with suppress(RedisError):
                 new = await connection.can_read()
+            if new:
+                self.pool.note_hang_up(used_at)
         if new:
             await connection.disconnect(nowait=True)
             await connection.connect()

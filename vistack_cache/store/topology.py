@@ -3,17 +3,21 @@
 import threading
 from contextlib import suppress
 from math import inf
+from random import random
 from time import monotonic
 
 from redis import Sentinel
+from redis.backoff import NoBackoff
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import RedisError
+from redis.retry import Retry
 
 from ..exceptions import Unavailable
-from ..log import warn_sparingly
+from ..log import logger, warn_sparingly
 from .address import Address, Endpoint
-from .driver import run
 from .node import PROBE_EVERY, Node
+
+_MOST_ASKED = 3  # Nodes of a cluster per refresh, each of which may cost a timeout.
 
 
 class Topology:
@@ -28,12 +32,23 @@ class Topology:
         self.expires = 0.0
         self._problem = "Redis has not been reached yet."
         self._refreshed_at = 0.0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A receiver of redis_down may use the store.
         self._sentinel = None
         if address.sentinels:
-            timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-            options = {**address.sentinel_options, **timeouts, "protocol": 2}
+            options = {
+                **address.sentinel_options,
+                "socket_timeout": timeout,
+                "socket_connect_timeout": timeout,
+                "retry": Retry(NoBackoff(), 0),
+                "protocol": 2,
+                "driver_info": None,
+            }
             self._sentinel = Sentinel(address.sentinels, sentinel_kwargs=options)
+
+    @property
+    def can_move(self) -> bool:
+        """Whether another server may take over a key."""
+        return bool(self._sentinel or self.slots)
 
     def node_for(self, key: str) -> Node:
         if self.slots:
@@ -54,6 +69,12 @@ class Topology:
         """A server failed, so another may take its place."""
         if self.slots:
             self.expires = min(self.expires, self._refreshed_at + PROBE_EVERY)
+
+    def note_move(self, slot: int, node: Node) -> None:
+        """The slot's former owner knows best. The others may not have heard yet."""
+        if self.slots:
+            self.slots[slot] = node
+        self.expires = min(self.expires, self._refreshed_at + PROBE_EVERY)
 
     def refresh(self) -> None:
         """Ask who serves what. Blocks. If nobody can say, what was known stays."""
@@ -81,27 +102,47 @@ class Topology:
 
     def _discover(self) -> None:
         if self._sentinel:
-            try:
-                endpoint = self._sentinel.discover_master(self.address.endpoint[0])
-            except (RedisError, OSError) as error:
-                service = self.address.endpoint[0]
-                warn_sparingly("Sentinel names no primary for %r: %s", service, error)
-                raise Unavailable(f"Sentinel names no primary for {service!r}.") from error
-            self.primary = self.node_at(endpoint)
-            return
-        seed = self.node_at(self.address.endpoint)
-        if self.primary is None:
-            run(seed.exchange([("PING",)], probe=True))
-        if seed.clustered:
-            self._map_cluster()
-        self.primary = seed
+            self._ask_sentinel(self._sentinel)
+        elif self.slots:
+            self._map_cluster(sorted(self.nodes.values(), key=lambda node: (node.down, random())))
+        else:
+            seed = self._seed()
+            if _in_cluster(seed):
+                self._map_cluster([seed])
+            self.primary = seed
 
-    def _map_cluster(self) -> None:
-        for node in sorted(self.nodes.values(), key=lambda node: (node.down, node.next_probe)):
+    def _ask_sentinel(self, sentinel: Sentinel) -> None:
+        service = self.address.endpoint[0]
+        try:
+            primary = self.node_at(sentinel.discover_master(service))
+        except (RedisError, OSError) as error:
+            warn_sparingly("Sentinel names no primary for %r: %s", service, error)
+            raise Unavailable(f"Sentinel names no primary for {service!r}.") from error
+        former, self.primary = self.primary, primary
+        if former and former is not primary:
+            logger.info("The primary of %r is now %s.", service, primary.name)
+
+    def _seed(self) -> Node:
+        """The first server of ``LOCATION``, or in its absence another that is in a cluster."""
+        first = self.node_at(self.address.endpoint)
+        try:
+            first.ask("PING")
+        except Unavailable:
+            for other in map(self.node_at, self.address.others):
+                with suppress(Unavailable):
+                    other.ask("PING")
+                    if _in_cluster(other):
+                        return other
+            raise
+        return first
+
+    def _map_cluster(self, nodes: list[Node]) -> None:
+        for node in nodes[:_MOST_ASKED]:
             with suppress(Unavailable):
-                [ranges] = run(node.exchange([("CLUSTER", "SLOTS")], probe=True))
+                ranges = node.ask("CLUSTER", "SLOTS")
                 if isinstance(ranges, list) and ranges:
                     break
+                warn_sparingly("Redis at %s lists no slots: %r", node.name, ranges)
         else:
             raise Unavailable(f"No node of the cluster of {self.address.alias!r} lists its slots.")
         slots = [node] * REDIS_CLUSTER_HASH_SLOTS
@@ -113,3 +154,7 @@ class Topology:
             ]
             slots[first : last + 1] = [primary] * (last + 1 - first)
         self.slots = slots
+
+
+def _in_cluster(node: Node) -> bool:
+    return node.clustered if node.run_id else isinstance(node.ask("CLUSTER", "SLOTS"), list)
