@@ -41,6 +41,12 @@ class Process:
         self.submit(function, *args)
         return self.result()
 
+    def exit(self):
+        """Let it end by itself, and return its exit code."""
+        self.pipe.close()
+        self.process.join(TIMEOUT)
+        return self.process.exitcode
+
     def kill(self):
         self.process.kill()
         self.process.join()

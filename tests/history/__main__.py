@@ -1,0 +1,75 @@
+"""Usage: ``python -m tests.history``. It starts a PostgreSQL and a Redis of its own."""
+
+import argparse
+import json
+import os
+import sys
+from collections import Counter
+from itertools import cycle
+from time import monotonic
+
+import django
+from django.db import connection
+
+from demo_project.redis_server import RedisServer
+from tests.support import databases
+from tests.support.topologies import caches_on
+from vistack_cache import lifetime
+
+from .faults import FAULTS
+
+MOST_SHOWN = 20
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.history")
+    parser.add_argument("--operations", type=int, default=1_000_000, help="run at least this many")
+    parser.add_argument("--seed", type=int, default=0, help="for the choice of operations")
+    parser.add_argument("--calm", type=float, default=4, help="seconds before each fault")
+    options = parser.parse_args()
+    try:
+        with databases.postgresql() as database, RedisServer() as server:
+            servers = {"database": database, "caches": caches_on(server), "ports": [server.port]}
+            os.environ["TEST_SERVERS"] = json.dumps(servers)
+            os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+            django.setup()
+            connection.creation.create_test_db(verbosity=0)
+            try:
+                return soak(server, options)
+            finally:
+                lifetime.reset()
+    except databases.NotInstalled as reason:
+        return f"The history checker needs PostgreSQL: {reason}."
+
+
+def soak(server, options):
+    """Whole cycles of the faults, until there are enough operations. Returns the exit code."""
+    from .checker import Checker  # It imports models.
+
+    faults = Counter()
+    with Checker(options.seed) as checker:
+        started = monotonic()
+        for fault in cycle(FAULTS):
+            checker.round(fault, server, calm=options.calm)
+            faults[fault.__name__] += 1
+            findings = checker.findings()
+            print(f"{fault.__name__:<8}{checker.operations:>12,} operations", flush=True)
+            if findings or (fault is FAULTS[-1] and checker.operations >= options.operations):
+                break
+        history = checker.history
+        print(f"\nOperations: {checker.operations:,} in {monotonic() - started:.0f} s")
+        print(f"Of these: {listed(history.counts)}")
+        print(f"Keys answered: {listed(checker.origins())}")
+    print(f"Faults: {listed(faults)}, {len(checker.unplanned_outages())} unplanned timeouts")
+    within_bounds = len(history.suspects) + len(history.exceptions) - len(findings)
+    print(f"Old values within the bounds of a fault: {within_bounds:,}")
+    print(f"Findings: {len(findings):,}", *findings[:MOST_SHOWN], sep="\n")
+    return 1 if findings else 0
+
+
+def listed(counts):
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,102 @@
+"""Run the workload in rounds of one fault each, and judge what comes back."""
+
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from time import monotonic, sleep
+
+from tests.support.processes import Process
+
+from . import workload
+from .judge import BOUND, Window, verdict
+from .ledger import WRITERS, Ledger
+from .workload import AsyncReader, BusyReader, History, Reader, Writer
+
+#: Outlasts both the bound and the second for which a process keeps away from a Redis that is back.
+AFTERMATH = BOUND + 1.0
+
+
+class Checker(ExitStack):
+    """Five processes on the present settings. ``tamper`` is called in each before it starts."""
+
+    def __init__(self, seed=0, timeout_ms=250, tamper=None):
+        super().__init__()
+        self.seeds = count(seed * 1_000_000)
+        self.keys = {"REDIS_TIMEOUT_MS": timeout_ms}
+        self.tamper = tamper
+        self.ledger = Ledger()
+        self.history = History()
+        self.windows = []
+
+    def __enter__(self):
+        workload.create_rows()
+        self.processes = [Process(self.ledger) for _ in self._roles()]
+        for process in self.processes:
+            self.callback(process.kill)
+        without_tier = self.processes[-1]
+        for process in self.processes:
+            if self.tamper:
+                process.call(_call, self.tamper)
+            keys = {"LOCAL_MAX_BYTES": 0} if process is without_tier else {}
+            process.submit(workload.prepare, self.keys | keys)
+        for process in self.processes:
+            process.result()
+        return self
+
+    def round(self, fault=None, *targets, calm=0.5):
+        """Work undisturbed for ``calm`` seconds, and then through the fault and its aftermath."""
+        self.ledger.running.value = True
+        for process, roles in zip(self.processes, self._roles(), strict=True):
+            process.submit(workload.work, roles)
+        try:
+            sleep(calm)
+            if fault:
+                fault(*targets, self._window)
+                sleep(AFTERMATH)
+        finally:
+            self.ledger.running.value = False
+        for process in self.processes:
+            self.history.merge(process.result())
+
+    @property
+    def operations(self):
+        return self.history.counts["reads"] + self.history.counts["writes"]
+
+    def unplanned_outages(self):
+        """On a busy machine a healthy Redis can miss the timeout, which is an outage like any."""
+        return [
+            outage
+            for outage in self.history.outages
+            if not any(each.start <= outage.start <= each.end + BOUND for each in self.windows)
+        ]
+
+    def findings(self):
+        history, windows = self.history, self.windows + self.unplanned_outages()
+        verdicts = (verdict(suspect, history.writes, windows) for suspect in history.suspects)
+        return [*(f"exception: {text}" for text in history.exceptions), *filter(None, verdicts)]
+
+    def origins(self):
+        """How many keys each tier has answered."""
+        totals = Counter()
+        for process in self.processes:
+            totals.update(process.call(workload.origins))
+        return totals
+
+    def _roles(self):
+        seed = self.seeds.__next__
+        return [
+            *([(Writer, seed(), number)] for number in range(WRITERS)),
+            [(BusyReader, seed())],
+            [(Reader, seed()), (AsyncReader, seed())],
+            [(Reader, seed()), (Reader, seed())],
+        ]
+
+    @contextmanager
+    def _window(self):
+        start = monotonic()
+        yield
+        self.windows.append(Window(start, monotonic()))
+
+
+def _call(ledger, function):
+    function()

@@ -1,0 +1,88 @@
+"""The checker finds nothing in the product, and finds each guard missing when it is taken away."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import databases
+from vistack_cache.cache import entries, read
+from vistack_cache.cache.local import LocalTier
+from vistack_cache.cache.names import NAMESPACE
+from vistack_cache.cache.outbox import Outbox
+from vistack_cache.orm.rows import CachedRows
+
+from .checker import Checker
+from .faults import freeze
+
+pytestmark = pytest.mark.once
+
+MOST_ROUNDS = 8
+
+
+def test_a_short_soak_on_postgresql_finds_nothing():
+    try:
+        databases.find("initdb")
+    except databases.NotInstalled as reason:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(reason))
+    soak = subprocess.run(
+        [sys.executable, "-m", "tests.history", "--operations=1", "--calm=0.5"],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert soak.returncode == 0, soak.stdout + soak.stderr
+    assert "1 kill, 1 freeze, 1 flush, 1 rewind" in soak.stdout
+    assert " 0 local hits" not in soak.stdout
+    assert " 0 redis hits" not in soak.stdout
+
+
+# These run in the checker's processes, which end with the test.
+
+
+def without_the_version_check():
+    def decode(blob):
+        entry = entries.decode(blob)
+        return entry and entry._replace(versions={NAMESPACE: entry.versions[NAMESPACE]})
+
+    pytest.MonkeyPatch().setattr(read, "decode", decode)
+
+
+def without_the_replay():
+    pytest.MonkeyPatch().setattr(Outbox, "replay", lambda self: (yield from ()))
+
+
+def without_the_notices():
+    pytest.MonkeyPatch().setattr(LocalTier, "retire", lambda self, names: None)
+
+
+def with_a_batch_that_raises():
+    pytest.MonkeyPatch().setattr(CachedRows, "in_bulk", lambda self, pks: 1 / 0)
+
+
+def with_a_batch_that_finds_nothing():
+    pytest.MonkeyPatch().setattr(CachedRows, "in_bulk", lambda self, pks: {})
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(
+    ("tamper", "fault", "kind"),
+    [
+        (without_the_version_check, None, "stale"),
+        (without_the_replay, freeze, "stale"),
+        (without_the_notices, None, "stale"),
+        (with_a_batch_that_raises, None, "exception"),
+        (with_a_batch_that_finds_nothing, None, "false not found"),
+    ],
+)
+def test_it_reports(server, tamper, fault, kind):
+    with Checker(tamper=tamper) as checker:
+        for _ in range(MOST_ROUNDS):
+            checker.round(fault, server)
+            if findings := checker.findings():
+                break
+    assert any(finding.startswith(kind) for finding in findings)
