@@ -1,4 +1,6 @@
 from django.contrib import admin
 from django.urls import path
 
-urlpatterns = [path("admin/", admin.site.urls)]
+from vistack_cache.monitoring.prometheus import metrics
+
+urlpatterns = [path("admin/", admin.site.urls), path("metrics", metrics)]

@@ -8,6 +8,8 @@ class VistackCacheConfig(AppConfig):
 
     def ready(self) -> None:
         from . import checks  # noqa: F401
+        from .monitoring import reporter
         from .orm.install import install
 
         install()
+        reporter.install()

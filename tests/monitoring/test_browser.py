@@ -1,0 +1,95 @@
+"""The admin page in Chromium."""
+
+import re
+
+import pytest
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+
+from tests.support.browser import chromium, emulate
+from tests.support.waiting import eventually
+from tests.testapp.models import Video
+from vistack_cache import cached_get_or_load
+from vistack_cache.cache import stats
+
+pytestmark = pytest.mark.once
+
+HOSTILE = '<img src=x onerror="document.title=1"> & {{ 7 }}'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(server, browser, live_server, admin_user):
+    """The page, as a superuser reaches it from the login form."""
+    emulate(browser)
+    browser.get(f"{live_server.url}/admin/")
+    find(browser, "#id_username").send_keys("admin")
+    find(browser, "#id_password").send_keys("password")
+    click(browser, "[type=submit]")
+    click(browser, ".model-cachestatus a")
+    yield browser
+    errors = [entry["message"] for entry in browser.get_log("browser")]
+    browser.delete_all_cookies()
+    assert [error for error in errors if "favicon.ico" not in error] == []
+
+
+def find(browser, selector):
+    return browser.find_element(By.CSS_SELECTOR, selector)
+
+
+def click(browser, selector):
+    """Click, and wait for the next page."""
+    browser.execute_script("window.isOld = true")
+    find(browser, selector).click()
+    eventually(
+        lambda: browser.execute_script("return !window.isOld && document.readyState == 'complete'")
+    )
+
+
+def style(browser, selector, name):
+    return find(browser, selector).value_of_css_property(name)
+
+
+def test_the_actions(page):
+    Video.objects.create()
+    cached_get_or_load(HOSTILE, lambda: "old")
+    find(page, "#id_key").send_keys(HOSTILE)
+    click(page, "[value='Invalidate key']")
+    assert find(page, ".messagelist").text == f"Invalidated the key “{HOSTILE}”."
+    assert cached_get_or_load(HOSTILE, lambda: "new") == "new"
+
+    Select(find(page, "#id_model")).select_by_visible_text("testapp.Channel")
+    click(page, "[value='Invalidate model']")
+    assert find(page, "#writes tbody tr").text == "testapp.Channel 0 1 0"
+
+    assert "testapp.Video not built" in find(page, "#filters").text
+    click(page, "button[value='testapp.Video']")
+    assert re.search(r"testapp.Video [\d.]+ m?s 1 1.2 MB", find(page, "#filters").text)
+
+
+def test_it_follows_the_theme_and_fits_a_phone(page):
+    counts = stats.counts_for("shop.recommendations.with_a_rather_long_name_for_a_phone")
+    counts.local_hits, counts.misses = 3_000_000, 1_000_000
+    page.refresh()
+    hits, reads = (find(page, f"rect.{kind}").rect["height"] for kind in ("hits", "misses"))
+    assert hits / reads == pytest.approx(0.75, abs=0.02)
+    colours = set()
+    for scheme in ("light", "dark"):
+        emulate(page, width=360, scheme=scheme)
+        colours |= {style(page, "rect.hits", "fill"), style(page, "#overview dt", "color")}
+        assert find(page, "#content-main").rect["width"] <= 360
+        assert page.execute_script("return document.documentElement.scrollWidth") <= 360
+    assert len(colours) == 4
+
+
+def test_it_opens_with_redis_down(page, server):
+    assert find(page, "#verdict").text == "The cache is healthy."
+    server.kill()
+    page.refresh()
+    assert f"127.0.0.1:{server.port} of 'default' is down" in find(page, "#verdict .error").text
+    assert find(page, "#id_key").is_displayed()

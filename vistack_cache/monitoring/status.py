@@ -1,0 +1,134 @@
+"""Everything that the admin page, ``cache_status`` and the metrics show, and a verdict on it."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from django.conf import settings
+
+from ..cache import bloom
+from ..cache.runtime import Runtime, current
+from ..conf import config
+from ..exceptions import Unavailable
+from ..orm.filters import find_filters
+from ..store import run, store_for
+from . import ledger
+from .reporter import reporter
+from .servers import Server, examine
+
+_TOO_MANY_FALSE_POSITIVES = 0.05
+
+
+@dataclass
+class Status:
+    #: Any of these makes the cache unhealthy.
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    servers: list[Server] = field(default_factory=list)
+    #: ``None`` when Redis cannot be asked.
+    statistics: ledger.Statistics | None = None
+    #: By label. ``None`` for a filter that is not in use, and so answers "maybe".
+    filters: dict[str, bloom.Report | None] = field(default_factory=dict)
+    filters_are_known: bool = False
+
+    @property
+    def healthy(self) -> bool:
+        return not self.problems
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "healthy": self.healthy,
+            "problems": self.problems,
+            "warnings": self.warnings,
+            "servers": [asdict(each) | {"may_evict": each.may_evict} for each in self.servers],
+            "statistics": self.statistics and _statistics_as_json(self.statistics),
+            "filters": {
+                label: report and _filter_as_json(report) for label, report in self.filters.items()
+            },
+        }
+
+
+def current_status() -> Status:
+    """Asks Redis, and never raises for its sake."""
+    status, options = Status(), config()
+    for alias in dict.fromkeys([options.CACHE_ALIAS, options.STATE_ALIAS]):
+        if alias in settings.CACHES and (store := store_for(alias)):
+            status.servers += examine(store)
+    for server in status.servers:
+        _judge(status, server, holds_state=server.alias == options.STATE_ALIAS)
+    if not options.ENABLED:
+        status.warnings.append("ENABLED is False, so every read goes to its source.")
+    if runtime := current():
+        _read_statistics(status, runtime)
+        _read_filters(status, runtime)
+    else:
+        status.problems.append(
+            f"CACHES[{options.CACHE_ALIAS!r}] is not Redis, so nothing is cached."
+        )
+    return status
+
+
+def _judge(status: Status, server: Server, holds_state: bool) -> None:
+    subject = f"The server {server.name} of {server.alias!r}"
+    if server.error:
+        status.problems.append(f"{subject} is down: {server.error}")
+    elif server.is_replica:
+        status.problems.append(f"{subject} is a replica, so it takes no writes.")
+    elif server.is_full:
+        status.problems.append(f"{subject} is full and may not evict, so it stores nothing new.")
+    elif holds_state and server.may_evict:
+        status.warnings.append(
+            f"{subject} may evict stock, counters and idempotency keys: its maxmemory-policy is "
+            f"{server.eviction_policy}. Give the alias a server with noeviction."
+        )
+
+
+def _read_statistics(status: Status, runtime: Runtime) -> None:
+    reporter().report()
+    try:
+        status.statistics = ledger.last_hour(runtime.backend, time.time())
+    except Unavailable as error:
+        if status.healthy:  # It answers PING, but a cluster may be down or an ACL too narrow.
+            status.problems.append(f"The cache's keys cannot be read. {error}")
+
+
+def _read_filters(status: Status, runtime: Runtime) -> None:
+    filters = find_filters() if runtime.config.BLOOM_ENABLED else []
+    status.filters = dict.fromkeys(sieve.label for sieve in filters)
+    if not filters or not status.statistics:
+        return
+    runtime.start_reading()
+    try:
+        for sieve in filters:
+            status.filters[sieve.label] = report = run(bloom.inspect(runtime.backend, sieve))
+            if report and report.false_positive_rate > _TOO_MANY_FALSE_POSITIVES:
+                status.warnings.append(
+                    f"The Bloom filter {sieve.label} has outgrown its size. Rebuild it."
+                )
+        status.filters_are_known = True
+    except Unavailable as error:
+        status.warnings.append(f"The Bloom filters cannot be read. {error}")
+
+
+def _statistics_as_json(statistics: ledger.Statistics) -> dict[str, Any]:
+    return {
+        "processes": statistics.processes,
+        "since": statistics.since.isoformat(),
+        "outages": statistics.outages,
+        "overall": _figures_as_json(statistics.overall),
+        "families": {each.family: _figures_as_json(each) for each in statistics.families},
+        "minutes": [
+            {"start": start.isoformat(), "hits": figures.hits, "misses": figures.misses}
+            for start, figures in statistics.minutes.items()
+        ],
+    }
+
+
+def _figures_as_json(figures: ledger.Figures) -> dict[str, Any]:
+    shown = ["hits", "hit_rate", *(name for name in ledger.COUNTERS if name != "outages")]
+    return {name: getattr(figures, name) for name in shown}
+
+
+def _filter_as_json(report: bloom.Report) -> dict[str, Any]:
+    shown = ["age", "members", "bits", "hashes", "fill", "false_positive_rate"]
+    return {name: getattr(report, name) for name in shown}
