@@ -1,0 +1,82 @@
+import pytest
+from django.test import override_settings
+
+from tests.support.processes import context
+from tests.support.waiting import eventually, together
+from vistack_cache.atomics.repeats import repeats
+from vistack_cache.store import run, store_for
+
+PROCESSES, THREADS = 4, 8
+
+
+def _on_threads(barrier, index, function, args):
+    numbers = iter(range(index * THREADS, (index + 1) * THREADS))
+    return together(THREADS, lambda: function(next(numbers), *args), barrier)
+
+
+class Crowd:
+    """Four processes of eight threads. Each thread calls ``function(its_number, *args)``."""
+
+    def __init__(self, spawn):
+        self.barrier = context.Barrier(PROCESSES * THREADS)
+        self.processes = [spawn(self.barrier) for _ in range(PROCESSES)]
+
+    def start(self, function, *args):
+        for index, process in enumerate(self.processes):
+            process.submit(_on_threads, index, function, args)
+
+    def is_busy(self):
+        return not all(process.pipe.poll() for process in self.processes)
+
+    def results(self):
+        return [result for process in self.processes for result in process.result()]
+
+    def run(self, function, *args):
+        self.start(function, *args)
+        return self.results()
+
+
+@pytest.fixture
+def crowd(spawn):
+    """Call it once the settings are as the processes should have them."""
+    return lambda: Crowd(spawn)
+
+
+@pytest.fixture
+def lose_reply(proxy, monkeypatch):
+    """``lose_reply()`` lets the next script run, and drops its reply."""
+    monkeypatch.setattr("vistack_cache.store.node.PROBE_EVERY", 0)
+
+    def lose_reply():
+        def drop(request, reply):
+            if b"EVAL" not in request or b"NOSCRIPT" in reply or b"{v}" in request:
+                return reply
+            proxy.on_reply = None
+            return b""
+
+        proxy.on_reply = drop
+
+    return lose_reply
+
+
+@pytest.fixture
+def urls():
+    """``urls(path(...), ...)`` are served for the rest of the test."""
+    overrides = []
+
+    def urls(*patterns):
+        overrides.append(override_settings(ROOT_URLCONF=patterns))
+        overrides[-1].enable()
+
+    yield urls
+    for override in reversed(overrides):
+        override.disable()
+
+
+def wait_for_repeats():
+    eventually(lambda: not repeats().waiting)
+
+
+def ask_state(*command):
+    """A command whose first argument is a key, on whatever shape the state alias has."""
+    return run(store_for("state").execute(command[1], [command]))[0]

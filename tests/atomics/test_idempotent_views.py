@@ -1,0 +1,239 @@
+import io
+from itertools import count
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.contrib.auth.models import User
+from django.core.exceptions import PermissionDenied
+from django.db import connection, transaction
+from django.http import Http404, HttpResponse, JsonResponse, StreamingHttpResponse
+from django.template import engines
+from django.template.response import TemplateResponse
+from django.test import Client, RequestFactory
+from django.test.client import encode_multipart
+from django.urls import path
+from rest_framework.decorators import api_view
+from rest_framework.exceptions import ValidationError
+from rest_framework.response import Response
+
+from tests.support.waiting import in_thread
+from tests.testapp.models import Tag
+from vistack_cache.atomics import idempotent
+from vistack_cache.exceptions import SoldOut
+
+pytestmark = pytest.mark.django_db
+
+
+@pytest.fixture
+def ann(db):
+    return User.objects.create(username="ann")
+
+
+@pytest.fixture
+def serve(urls):
+    """Serve a view that is given the number of its run."""
+
+    def serve(work=lambda request, run: JsonResponse({"run": run}, status=201), **options):
+        runs = count(1)
+        view = idempotent(**options)(lambda request: work(request, next(runs)))
+        urls(path("a", view), path("b", view))
+
+    return serve
+
+
+def post(client, key="k", data="{}", url="/a", method="post"):
+    headers = {} if key is None else {"Idempotency-Key": key}
+    return getattr(client, method)(url, data, content_type="application/json", headers=headers)
+
+
+def test_a_repeat_gets_the_response_without_its_cookies(serve, client, ann):
+    def work(request, run):
+        response = HttpResponse(b"\xff%d" % run, status=201, headers={"Location": "/orders/1"})
+        response.set_cookie("secret", "1")
+        return response
+
+    serve(work)
+    client.force_login(ann)
+    first, again = post(client), post(client, '"k"')
+    assert "secret" in first.cookies
+    assert "Idempotent-Replayed" not in first
+    assert (again.status_code, again.content, again["Location"]) == (201, b"\xff1", "/orders/1")
+    assert again["Idempotent-Replayed"] == "true"
+    assert not again.cookies
+
+
+def test_keys_belong_to_a_user_a_method_and_a_path(serve, client, ann):
+    serve()
+    client.force_login(ann)
+    responses = [post(client), post(client, url="/b"), post(client, method="put")]
+    client.force_login(User.objects.create(username="bob"))
+    responses += [post(client), post(client, "other"), post(client)]
+    assert [response.json()["run"] for response in responses] == [1, 2, 3, 4, 5, 4]
+
+
+def test_a_caller_needs_a_user_a_session_or_a_scope(serve):
+    serve()
+    assert post(Client()).status_code == 403
+    one, other = Client(), Client()
+    assert one.session.session_key != other.session.session_key
+    assert [post(each).json()["run"] for each in (one, other, one)] == [1, 2, 1]
+
+    serve(scope=lambda request: request.GET.get("shop"))
+    assert [post(Client(), url=f"/a?shop={n}").json()["run"] for n in (1, 2, 1)] == [1, 2, 1]
+    assert post(Client()).status_code == 403
+
+
+def test_a_scope_does_not_join_users(serve, client, ann):
+    serve(scope="shop")
+    post(client)
+    client.force_login(ann)
+    assert post(client).json() == {"run": 2}
+
+
+def test_another_body_or_query_gets_422(serve, client):
+    serve(scope="s")
+    post(client)
+    assert post(client, data='{"a": 1}').status_code == 422
+    assert post(client, url="/a?b=1").status_code == 422
+    assert post(client).json() == {"run": 1}
+
+
+def test_uploads_are_compared_by_content(serve, client):
+    serve(lambda request, run: HttpResponse(request.FILES["f"].read() + b"%d" % run), scope="s")
+
+    def upload(content, boundary):
+        body = encode_multipart(boundary, {"f": io.BytesIO(content), "n": 1})
+        kind = f"multipart/form-data; boundary={boundary}"
+        return client.post("/a", body, content_type=kind, headers={"Idempotency-Key": "k"})
+
+    assert upload(b"abc", "one").content == upload(b"abc", "two").content == b"abc1"
+    assert upload(b"abd", "one").status_code == 422
+
+
+@pytest.mark.parametrize("key", ["", " ", "a b", "é", "a\tb", "x" * 256, '"a', '""'], ids=len)
+def test_a_bad_header_gets_400(serve, client, key):
+    serve(scope="s")
+    assert post(client, key).status_code == 400
+    assert post(client, "x" * 255).json() == {"run": 1}
+
+
+def test_without_a_header_or_on_get_the_view_just_runs(serve, client):
+    serve()
+    assert [post(client, None).json()["run"] for _ in range(2)] == [1, 2]
+    assert client.get("/a", headers={"Idempotency-Key": "k"}).json() == {"run": 3}
+    serve(required=True)
+    assert post(client, None).status_code == 400
+
+
+def test_409_while_the_first_runs(serve, client):
+    def work(request, run):
+        inner = post(Client())
+        return JsonResponse([inner.status_code, inner["Retry-After"]], safe=False)
+
+    serve(work, scope="s")
+    assert post(client).json() == [409, "1"]
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        (400, 200),
+        (429, 200),
+        (Http404, 200),
+        (PermissionDenied, 200),
+        (SoldOut, 200),
+        (RuntimeError, 409),
+        (502, 502),
+        (302, 302),
+    ],
+)
+def test_what_the_first_outcome_leaves(serve, first, then):
+    def work(request, run):
+        if run == 1 and not isinstance(first, int):
+            raise first
+        return HttpResponse(status=first if run == 1 else 200)
+
+    serve(work, scope="s")
+    client = Client(raise_request_exception=False)
+    post(client)
+    assert post(client).status_code == then
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: StreamingHttpResponse([b"a"]), lambda: HttpResponse(b"a" * (2**20 + 1))]
+)
+def test_a_response_that_cannot_be_kept_still_holds_the_key(serve, client, make):
+    serve(lambda request, run: make(), scope="s")
+    assert post(client).getvalue().startswith(b"a")
+    again = post(client)
+    assert (again.status_code, again.get("Retry-After")) == (409, None)
+
+
+def test_a_template_response_is_kept_as_rendered(serve, client):
+    template = engines["django"].from_string("run {{ run }}")
+    serve(lambda request, run: TemplateResponse(request, template, {"run": run}), scope="s")
+    assert post(client).content == post(client).content == b"run 1"
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(("commits", "status"), [(True, 201), (False, 409)])
+def test_a_response_is_recorded_only_once_committed(commits, status):
+    @idempotent(scope="s")
+    def view(request):
+        return HttpResponse(Tag.objects.create().pk, status=201)
+
+    def call():
+        return view(RequestFactory().post("/", headers={"Idempotency-Key": "k"})).status_code
+
+    with transaction.atomic():
+        assert call() == 201
+        assert in_thread(call).result() == 409
+        transaction.set_rollback(not commits)
+    assert call() == status
+    assert Tag.objects.count() == commits
+
+
+def test_atomic_requests_in_a_test_case(serve, client, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    serve(scope="s")
+    assert post(client).json() == post(client).json() == {"run": 1}
+
+
+def test_503_without_redis(server, serve, client):
+    serve(scope="s")
+    server.kill()
+    response = post(client)
+    assert (response.status_code, response["Retry-After"]) == (503, "1")
+
+
+def test_an_async_view_under_asgi(urls, async_client, ann):
+    @idempotent()
+    async def view(request):
+        return JsonResponse({"pk": (await Tag.objects.acreate()).pk})
+
+    async def twice():
+        return [(await post(async_client)).json() for _ in range(2)]
+
+    urls(path("a", view))
+    async_client.force_login(ann)
+    assert async_to_sync(twice)() == [{"pk": Tag.objects.get().pk}] * 2
+
+
+def test_rest_framework_with_a_session_and_csrf(urls, ann):
+    @api_view(["POST"])
+    @idempotent()
+    def view(request):
+        if not Tag.objects.exists():
+            raise ValidationError("Not yet.")
+        return Response({"pk": Tag.objects.create().pk, **request.data})
+
+    urls(path("a", view))
+    client = Client(enforce_csrf_checks=True, headers={"X-CSRFToken": "a" * 32})
+    client.cookies["csrftoken"] = "a" * 32
+    client.force_login(ann)
+    assert post(client, data='{"n": 1}').status_code == 400
+    Tag.objects.create()
+    first = post(client, data='{"n": 1}')
+    assert first.json()["n"] == 1
+    assert post(client, data='{"n": 1}').json() == first.json()
+    assert post(client, data='{"n": 2}').status_code == 422

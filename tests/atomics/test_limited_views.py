@@ -1,0 +1,152 @@
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpResponse
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework.response import Response
+from rest_framework.test import force_authenticate
+from rest_framework.views import APIView
+
+from vistack_cache.atomics import rate_limit
+from vistack_cache.atomics.callers import address_of
+from vistack_cache.atomics.throttling import RateLimitThrottle
+
+
+def ok(request):
+    return HttpResponse()
+
+
+def also_ok(request):
+    return HttpResponse()
+
+
+def statuses(view, *requests):
+    return [view(request).status_code for request in requests]
+
+
+def user(pk):
+    return SimpleNamespace(pk=pk, is_authenticated=True)
+
+
+def test_429_says_when_to_retry(rf):
+    view = rate_limit("1/h")(ok)
+    view(rf.get("/"))
+    response = view(rf.get("/"))
+    assert response.status_code == 429
+    assert 3500 < int(response["Retry-After"]) <= 3600
+    assert statuses(view, rf.get("/", REMOTE_ADDR="192.0.2.1")) == [200]
+
+
+def test_views_count_apart_unless_they_share_a_name(rf):
+    for name, expected in [(None, 200), ("shared", 429)]:
+        rate_limit("1/h", name=name)(ok)(rf.get("/"))
+        assert statuses(rate_limit("1/h", name=name)(also_ok), rf.get("/")) == [expected]
+
+
+def test_a_key_function_may_return_whatever_the_client_sent(rf):
+    view = rate_limit("1/h", key=lambda request: request.POST.get("name"))(ok)
+    requests = [rf.post("/", data) for data in [{"name": "x" * 5000}, {"name": "{}"}, {}]]
+    assert statuses(view, *requests, *requests) == [200] * 3 + [429] * 3
+
+
+def test_key_user_counts_all_anonymous_callers_together(rf):
+    view = rate_limit("1/h", key="user")(ok)
+    assert statuses(view, rf.get("/"), rf.get("/", REMOTE_ADDR="192.0.2.1")) == [200, 429]
+
+
+def test_methods(rf):
+    view = rate_limit("1/h", methods="post")(ok)
+    assert statuses(view, *[rf.get("/"), rf.post("/")] * 2) == [200, 200, 200, 429]
+    view = rate_limit("1/d", methods=["GET"])(ok)
+    assert statuses(view, rf.get("/"), rf.head("/")) == [200, 429]
+
+
+def test_local_is_for_the_whole_view(rf):
+    view = rate_limit("5/h", local="2/d")(ok)
+    requests = [rf.get("/", REMOTE_ADDR=f"192.0.2.{n}") for n in range(3)]
+    assert statuses(view, *requests) == [200, 200, 429]
+
+
+def test_stacking_keeps_the_decorators_in_between(rf):
+    def teapot(view):
+        return csrf_exempt(lambda request: view(request) and HttpResponse(status=418))
+
+    view = rate_limit("5/h")(csrf_exempt(rate_limit("9/h")(teapot(rate_limit("7/h")(ok)))))
+    assert statuses(view, rf.get("/")) == [418]
+    assert view.csrf_exempt
+
+
+@pytest.mark.parametrize("options", [{"key": "host"}, {"methods": []}, {"name": ""}])
+def test_bad_options(options):
+    with pytest.raises(ValueError, match=f"^{next(iter(options))} "):
+        rate_limit("1/h", **options)
+
+
+@pytest.mark.parametrize(
+    ("proxies", "remote", "forwarded", "expected"),
+    [
+        (0, "192.0.2.1", "203.0.113.9", "192.0.2.1"),
+        (1, "10.0.0.1", "203.0.113.9, 192.0.2.1", "192.0.2.1"),
+        (2, "", "203.0.113.9,192.0.2.1, 10.0.0.2", "192.0.2.1"),
+        (2, "10.0.0.1", "192.0.2.1:4711", "192.0.2.1"),
+        (1, "192.0.2.1", "", "192.0.2.1"),
+        (1, "10.0.0.1", "nonsense", "unknown"),
+        (1, "10.0.0.1", "[2001:db8::5]:443", "2001:db8::/64"),
+        (0, "2001:db8:0:1:a:b:c:d", "", "2001:db8:0:1::/64"),
+        (0, "::ffff:192.0.2.1", "", "192.0.2.1"),
+    ],
+)
+def test_addresses(rf, configure, proxies, remote, forwarded, expected):
+    configure(TRUSTED_PROXIES=proxies)
+    request = rf.get("/", REMOTE_ADDR=remote, HTTP_X_FORWARDED_FOR=forwarded)
+    assert address_of(request) == f"ip:{expected}"
+
+
+def test_a_blank_address_names_the_setting(rf):
+    with pytest.raises(ImproperlyConfigured, match="TRUSTED_PROXIES"):
+        rate_limit("1/h")(ok)(rf.get("/", REMOTE_ADDR=""))
+
+
+class Api(APIView):
+    throttle_scope = None
+
+    def get(self, request):
+        return Response()
+
+
+def test_throttles_are_one_decision(rf):
+    class PerAddress(RateLimitThrottle):
+        rate, key = "3/h", "ip"
+
+    class PerUser(RateLimitThrottle):
+        rate, algorithm = "1/h", "token_bucket"
+
+    view = Api.as_view(throttle_classes=[PerAddress, PerUser])
+    requests = [rf.get("/") for _ in range(6)]
+    for request, pk in zip(requests, [1, 1, 1, 2, 3, 4], strict=True):
+        force_authenticate(request, user(pk))
+    responses = list(map(view, requests))
+    assert [response.status_code for response in responses] == [200, 429, 429, 200, 200, 429]
+    assert 3500 < int(responses[1]["Retry-After"]) <= 3600
+
+
+def test_a_throttle_takes_its_rate_from_the_views_scope(rf, settings):
+    settings.REST_FRAMEWORK = {"DEFAULT_THROTTLE_RATES": {"search": "1/day", "free": None}}
+
+    def twice(scope):
+        view = Api.as_view(throttle_classes=[RateLimitThrottle], throttle_scope=scope)
+        return statuses(view, rf.get("/"), rf.get("/"))
+
+    assert twice("search") == [200, 429]
+    assert twice("free") == twice(None) == [200, 200]
+    with pytest.raises(ImproperlyConfigured, match="no scope 'typo'"):
+        twice("typo")
+
+
+@pytest.mark.once
+def test_the_package_needs_neither_rest_framework_nor_loaded_apps():
+    code = "import sys; sys.modules['rest_framework'] = None; import vistack_cache.atomics"
+    subprocess.run([sys.executable, "-c", code], check=True)
