@@ -79,11 +79,14 @@ def test_a_whole_flush_in_the_middle_of_a_get(monkeypatch, cut_already):
     assert plays.get(pk) == 5
 
 
-def test_it_invalidates_exactly_the_changed_rows(django_assert_num_queries):
+def test_it_takes_few_queries_and_invalidates_exactly_the_changed_rows(
+    django_assert_num_queries, django_assert_max_num_queries
+):
     *changed, quiet = make_videos(2500)
     Video.cached.in_bulk([changed[0], changed[-1], quiet])
     add_directly(dict.fromkeys(changed, 1))
-    assert plays.flush() == 2499
+    with django_assert_max_num_queries(30):
+        assert plays.flush() == 2499
     with django_assert_num_queries(0):
         Video.cached.get(pk=quiet)
     assert Video.cached.get(pk=changed[0]).plays == Video.cached.get(pk=changed[-1]).plays == 1

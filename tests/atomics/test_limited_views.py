@@ -64,10 +64,10 @@ def test_methods(rf):
     assert statuses(view, rf.get("/"), rf.head("/")) == [200, 429]
 
 
-def test_local_is_for_the_whole_view(rf):
-    view = rate_limit("5/h", local="2/d")(ok)
-    requests = [rf.get("/", REMOTE_ADDR=f"192.0.2.{n}") for n in range(3)]
-    assert statuses(view, *requests) == [200, 200, 429]
+def test_local_is_for_the_whole_view_and_comes_before_the_key(rf):
+    callers = iter(["ann", "bob"])
+    view = rate_limit("5/h", local="2/d", key=lambda request: next(callers))(ok)
+    assert statuses(view, *[rf.get("/")] * 3) == [200, 200, 429]
 
 
 def test_stacking_keeps_the_decorators_in_between(rf):

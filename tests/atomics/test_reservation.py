@@ -86,6 +86,18 @@ def test_a_commit_of_unknown_outcome_keeps_them(monkeypatch):
     assert outcome() == (1, 1)
 
 
+def test_with_autocommit_off_the_manual_end_decides():
+    transaction.set_autocommit(False)
+    try:
+        for end in (transaction.commit, transaction.rollback):
+            Tag.objects.update(name="")  # SQLite begins a transaction only for a write.
+            order()
+            end()
+    finally:
+        transaction.set_autocommit(True)
+    assert outcome() == (1, 1)
+
+
 def test_a_connection_that_closes_gives_them_back():
     order(connection.close)
     assert outcome() == (0, 0)

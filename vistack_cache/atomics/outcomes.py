@@ -28,6 +28,7 @@ class Outcomes:
         wrap(connection, "commit", self._commit)
         wrap(connection, "rollback", self._abandon)
         wrap(connection, "close", self._close)
+        wrap(connection, "set_autocommit", self._set_autocommit)
         wrap(connection, "savepoint_commit", self._savepoint_commit)
         wrap(connection, "savepoint_rollback", self._savepoint_rollback)
 
@@ -49,9 +50,15 @@ class Outcomes:
         try:
             close()
         finally:
-            # Inside a block, closing dooms the transaction. Outside one, somebody may have
-            # committed behind Django's back.
-            self._settle("rolled back" if self.connection.closed_in_transaction else "unknown")
+            if self.connection.closed_in_transaction:
+                self._settle("rolled back")
+            elif self.connection.connection is None:  # SQLite in memory never closes.
+                self._settle("unknown")
+
+    def _set_autocommit(self, change: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        change(*args, **kwargs)
+        if self.connection.autocommit:  # SQLite and MySQL commit here.
+            self._settle("unknown")
 
     def _savepoint_commit(self, release: Callable[[str], None], sid: str) -> None:
         release(sid)

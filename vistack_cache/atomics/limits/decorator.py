@@ -34,7 +34,7 @@ class RequestLimit:
         if self.name is not None:
             spell(self.name, "name")
 
-    def subject(self, request: Any, view_name: str) -> Op[Subject]:
+    def subject(self, request: Any, name: str) -> Op[Subject]:
         if callable(self.key):
             value = yield Call(self.key, request)
             # Whatever a client sends, of any length, must be counted rather than raise.
@@ -42,18 +42,25 @@ class RequestLimit:
         else:
             kind, user = self.key, None if self.key == "ip" else (yield Call(user_of, request))
             caller = user or ("anonymous" if self.key == "user" else address_of(request))
-        name = escape(str(self.name or view_name))
         # One hash tag, because any of these may have to be decided together with any other.
         return Subject(name, f"{{views}}:{name}|{kind}|{escape(caller)}", self.policy)
 
 
 def hit_all(limits: Sequence[RequestLimit], request: Any, view_name: str) -> Op[Result]:
-    subjects = []
-    for limit in limits:
-        if limit.methods is None or request.method in limit.methods:
-            subjects.append((yield from limit.subject(request, view_name)))
-    if not subjects:
+    named = [
+        (escape(str(limit.name or view_name)), limit)
+        for limit in limits
+        if limit.methods is None or request.method in limit.methods
+    ]
+    if not named:
         return Result(True, 0, 0.0)
+    # Before finding out who is calling, which may cost queries.
+    buckets = limiter().buckets([(name, limit.policy) for name, limit in named])
+    if (shed := limiter().shed(buckets, 1, spend=False)) is not None:
+        return shed
+    subjects = []
+    for name, limit in named:
+        subjects.append((yield from limit.subject(request, name)))
     terms = [part for _, key, policy in subjects for part in (key, *policy.rules)]
     question = limiter().prefix() + " ".join(terms)
     recalled = limiter().recall(question, 1)

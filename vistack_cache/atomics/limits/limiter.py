@@ -65,20 +65,28 @@ class Limiter:
             return Result(False, refusal.remaining, refusal.retry_at - now)
         return None
 
+    def buckets(self, limits: Sequence[tuple[str, Policy]]) -> dict[str, Rule]:
+        """The local buckets of these limits, given with their names."""
+        return {
+            f"{self.prefix()}{name}|{policy.local}": policy.local
+            for name, policy in limits
+            if policy.local
+        }
+
+    def shed(self, buckets: dict[str, Rule], cost: int, spend: bool) -> Result | None:
+        """A refusal, if one of the buckets is empty."""
+        wait = buckets and self.counts.hit(buckets, cost, spend)[0]
+        return Result(False, 0, wait / 1000) if wait else None
+
     def decide(
         self, question: str, subjects: Sequence[Subject], cost: int, spend: bool = True
     ) -> Op[Result]:
         """``question`` is what ``recall`` will be asked for the same subjects."""
-        prefix = self.prefix()
-        buckets = {
-            f"{prefix}{name}|{policy.local}": policy.local
-            for name, _, policy in subjects
-            if policy.local
-        }
-        if buckets and (wait := self.counts.hit(buckets, cost, spend)[0]):
-            return Result(False, 0, wait / 1000)
+        buckets = self.buckets([(name, policy) for name, _, policy in subjects])
+        if (shed := self.shed(buckets, cost, spend)) is not None:
+            return shed
         asked = monotonic()
-        wait, remaining = yield from self._count(prefix, subjects, cost, spend)
+        wait, remaining = yield from self._count(subjects, cost, spend)
         if wait and spend:
             # Else one caller who is over the limit could empty the bucket that all of them share.
             self.counts.give_back(buckets, cost)
@@ -98,10 +106,8 @@ class Limiter:
             warn_sparingly("The limit %r was not reset in Redis: %s", subject.limit_name, error)
         self.refusals.pop(question, None)
 
-    def _count(
-        self, prefix: str, subjects: Sequence[Subject], cost: int, spend: bool
-    ) -> Op[tuple[int, int]]:
-        rules = _rules(prefix, subjects)
+    def _count(self, subjects: Sequence[Subject], cost: int, spend: bool) -> Op[tuple[int, int]]:
+        rules = _rules(self.prefix(), subjects)
         if self.state:
             keys = list(rules)
             command = HIT(keys, cost, int(spend), *chain.from_iterable(rules.values()))
