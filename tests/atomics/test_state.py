@@ -2,6 +2,7 @@
 
 import json
 import re
+import unittest
 from datetime import UTC, datetime
 from unittest.mock import ANY
 
@@ -10,7 +11,9 @@ from django.core import checks
 from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
+from django.db import transaction
 from django.http import HttpResponse
+from django.test import TestCase
 
 from tests.atomics.conftest import wait_for_repeats
 from tests.atomics.test_idempotency import is_free
@@ -93,6 +96,26 @@ def test_a_projects_tests_are_apart_from_development_and_each_other(stored, vide
     assert all(stored.ttl(key) > 0 for key in set(stored.keys()) - development)
     lifetime.reset()
     assert observe(video) == USED
+
+
+@pytest.mark.django_db(transaction=True)
+def test_each_test_of_a_test_case_starts_afresh_and_keeps_its_own_state(monkeypatch):
+    class Case(TestCase):
+        def test_one(self):
+            video = Video.objects.create(pk=7)
+            assert observe(video) == UNUSED
+            use_everything(video)
+            with sale.reserve(2):
+                Video.objects.create(pk=8)
+                plays.get(8)
+                transaction.set_rollback(True)
+            assert observe(video) == USED
+
+        test_two = test_one
+
+    monkeypatch.setattr(isolation, "under_test", lambda: True)
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(Case).run(unittest.TestResult())
+    assert (result.testsRun, result.failures, result.errors) == (2, [], [])
 
 
 def test_only_unflushed_counts_have_no_ttl(stored, video):
