@@ -29,6 +29,14 @@ def test_a_large_value_goes_and_comes_back(execute):
     assert execute(("SET", "k", value), ("GET", "k"))[1] == value
 
 
+@pytest.mark.once
+def test_the_timeout_is_for_silence_and_not_for_a_long_reply(proxy, execute, configure):
+    configure(REDIS_TIMEOUT_MS=600)
+    value = os.urandom(8_000_000)
+    proxy.on_reply = lambda request, reply: time.sleep(len(reply) / len(value)) or reply
+    assert execute(("SET", "k", value), ("GET", "k"))[1] == value
+
+
 def test_an_unknown_script_is_sent_and_runs_once(server, execute, tmp_path):
     (tmp_path / "count.lua").write_text("return redis.call('INCR', KEYS[1])")
     count = Script(tmp_path / "module.py", "count")

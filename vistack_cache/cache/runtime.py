@@ -41,6 +41,7 @@ class Runtime:
         self.next_rebuild: dict[str, float] = {}
         self.reading = False
         self._listening = False
+        self._turned_away = False
         self._beat_at = 0.0
         self._beating = threading.RLock()  # A receiver of redis_down may use the cache.
         self._closed = threading.Event()
@@ -182,9 +183,10 @@ class Runtime:
             tier.attach(Subscription(home, backend.channel), asked_at)
         except Unavailable as error:
             tier.detach()
-            warn_sparingly(
-                "The local tier is off until %s takes a subscriber: %s", home.name, error
-            )
+            if self._turned_away:  # Once may be the start of an outage, which is logged as that.
+                message = "The local tier is off until %s takes a subscriber: %s"
+                warn_sparingly(message, home.name, error)
+        self._turned_away = tier.subscription is None
 
 
 def _make() -> Runtime | None:

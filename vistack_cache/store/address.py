@@ -59,7 +59,7 @@ def address_of(alias: str) -> Address | None:
         raise ImproperlyConfigured(f"CACHES has no alias {alias!r}.")
     try:
         return _read(alias, settings.CACHES[alias])
-    except (ImportError, KeyError, IndexError, TypeError, ValueError) as error:
+    except (AttributeError, ImportError, LookupError, TypeError, ValueError) as error:
         raise ImproperlyConfigured(f"CACHES[{alias!r}] is unusable: {error}") from error
 
 

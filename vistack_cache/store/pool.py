@@ -72,11 +72,37 @@ def _leave_connections_to_the_parent() -> None:
 after_fork(_leave_connections_to_the_parent)
 
 
+class _Line:
+    """An asyncio connection that can be closed without the server's help."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.connection = pool.address.connection(pool.endpoint, None, redis.asyncio)
+        self.used_at = 0.0
+        self._transport: asyncio.WriteTransport | None = None
+
+    async def connect(self) -> None:
+        await self.hang_up()
+        await self.connection.connect()
+        self._transport = self.connection._writer.transport
+
+    def unparsed(self) -> int:
+        """How much of a reply has arrived. It changes while a long one is coming in."""
+        reader = getattr(self.connection._parser, "_reader", None)
+        return reader.len() if reader else 0
+
+    async def hang_up(self) -> None:
+        # A polite close waits to flush, and for TLS's goodbye. The loop may end before either.
+        transport, self._transport = self._transport, None
+        if transport:
+            transport.abort()
+        await self.connection.disconnect(nowait=True)
+
+
 class _LoopPool:
     """An asyncio connection works only on the loop that made it, and has to close with it."""
 
     def __init__(self, pool: Pool, loop: asyncio.AbstractEventLoop) -> None:
-        self.idle: list[tuple[Any, float]] = []
+        self.idle: list[_Line] = []
         self.slots = asyncio.Semaphore(_PER_LOOP)
         self.guard = self._close_with(pool, loop)
         # The loop holds its generators weakly. A timer keeps this one alive when the pool is
@@ -95,7 +121,7 @@ class _LoopPool:
         finally:
             pool.loops.pop(loop, None)
             while self.idle:
-                await self.idle.pop()[0].disconnect(nowait=True)
+                await self.idle.pop().hang_up()
 
 
 class RoundTrip:
@@ -151,34 +177,30 @@ class RoundTrip:
         async with mine.slots:
             if pool.failed_at > asked:
                 raise ConnectionError("The server failed while this call waited for a connection.")
-            if mine.idle:
-                connection, used_at = mine.idle.pop()
-            else:
-                connection, used_at = pool.address.connection(pool.endpoint, None, redis.asyncio), 0
-            started = monotonic()
+            line = mine.idle.pop() if mine.idle else _Line(pool)
             try:
                 async with asyncio.timeout(None) as deadline:
-                    watchdog = _Watchdog(deadline, pool.timeout)
+                    watchdog = _Watchdog(deadline, pool.timeout, line)
                     try:
-                        replies = await self._talk(connection, used_at, watchdog)
+                        replies = await self._talk(line, watchdog)
                     finally:
                         watchdog.timer.cancel()
             except BaseException:
-                await connection.disconnect(nowait=True)
+                await line.hang_up()
                 raise
-            mine.idle.append((connection, started))
+            mine.idle.append(line)
         return replies
 
-    async def _talk(self, connection: Any, used_at: float, watchdog: "_Watchdog") -> list[Any]:
-        new = True
-        if used_at > self.pool.discarded_at:
+    async def _talk(self, line: _Line, watchdog: "_Watchdog") -> list[Any]:
+        connection, new = line.connection, True
+        if line.used_at > self.pool.discarded_at:
             with suppress(RedisError):
                 new = await connection.can_read()
             if new:
-                self.pool.note_hang_up(used_at)
+                self.pool.note_hang_up(line.used_at)
+        line.used_at = monotonic()
         if new:
-            await connection.disconnect(nowait=True)
-            await connection.connect()
+            await line.connect()
         for piece in self._request(new):
             await connection.send_packed_command(piece, check_health=False)
             watchdog.ticks = 0
@@ -205,14 +227,16 @@ class RoundTrip:
 class _Watchdog:
     """A timeout counted in ticks, so that a loop blocked by other code is not blamed on Redis."""
 
-    def __init__(self, deadline: asyncio.Timeout, timeout: float) -> None:
+    def __init__(self, deadline: asyncio.Timeout, timeout: float, line: _Line) -> None:
         self.deadline = deadline
         self.interval = timeout / _TICKS
-        self.ticks = -1
-        self._tick()
+        self.line = line
+        self.ticks = self.unparsed = 0
+        self.timer = asyncio.get_running_loop().call_later(self.interval, self._tick)
 
     def _tick(self) -> None:
-        self.ticks += 1
+        before, self.unparsed = self.unparsed, self.line.unparsed()
+        self.ticks = self.ticks + 1 if self.unparsed == before else 0
         if self.ticks < _TICKS:
             self.timer = asyncio.get_running_loop().call_later(self.interval, self._tick)
         else:
