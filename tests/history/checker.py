@@ -6,6 +6,7 @@ from itertools import count
 from time import monotonic, sleep
 
 from tests.support.processes import Process
+from tests.support.waiting import eventually
 
 from . import workload
 from .judge import BOUND, Window, verdict
@@ -57,6 +58,11 @@ class Checker(ExitStack):
             self.ledger.running.value = False
         for process in self.processes:
             self.history.merge(process.result())
+
+    def wait_for_hits(self):
+        """Work on until Redis answers reads again. A cache that stays off would never be stale."""
+        before = self.origins()["redis_hits"]
+        eventually(lambda: self.round() or self.origins()["redis_hits"] > before)
 
     @property
     def operations(self):

@@ -177,7 +177,8 @@ class SentinelGroup(ExitStack):
         }
 
     def primary(self):
-        _, port = ask(self.sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.SERVICE)
+        facts = ask(self.sentinel, "SENTINEL", "MASTER", self.SERVICE)
+        port = facts[facts.index(b"port") + 1]
         return next(server for server in self.servers if server.port == int(port))
 
     def fail_over(self):
