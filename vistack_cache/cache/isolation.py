@@ -1,29 +1,31 @@
-"""Keep a project's tests out of its development cache, and parallel workers out of each other's."""
+"""Keep a project's tests out of its development cache, and parallel workers out of each other's.
 
+Django has no public way to ask about either. ``mail.outbox`` is no sign of tests: the local-memory
+email backend makes one anywhere, and a site that took it for one would stop sharing invalidations.
+"""
+
+import sys
 from secrets import token_hex
 
-from django.core import mail
-from django.db import connections
-
-from .names import digest
-
-_salt = token_hex(8)
+_salt = token_hex(6)
 
 
 def under_test() -> bool:
-    # setup_test_environment() adds the outbox, under Django's runner and under pytest-django.
-    return hasattr(mail, "outbox")
+    """Django's runner and pytest-django both call ``setup_test_environment()``."""
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    return hasattr(state, "saved_data")
 
 
 def partition() -> str:
-    """Part of every Redis key under tests. Forked workers differ in their databases' names."""
+    """Part of every Redis key under tests."""
     if not under_test():
         return ""
-    databases = [str(connections[alias].settings_dict["NAME"]) for alias in connections]
-    return "-test-" + digest(repr([_salt, databases]))[:12]
+    # The workers of --parallel may be forks, which begin with the same salt.
+    worker = getattr(sys.modules.get("django.test.runner"), "_worker_id", 0)
+    return f"-test-{_salt}-{worker}"
 
 
 def move_on() -> None:
     """Leave behind all that tests have cached so far, in any Redis, reachable or not."""
     global _salt
-    _salt = token_hex(8)
+    _salt = token_hex(6)

@@ -57,13 +57,13 @@ def _before_migrate(**kwargs: object) -> None:
 
 
 def _after_migrate(plan: object = None, **kwargs: object) -> None:
-    # flush sends no plan. An empty one is a deploy with nothing to migrate.
-    if plan is None or plan:
+    if plan:  # Most deploys have nothing to migrate.
         invalidate_everything()
 
 
 def _on_late_model(sender: type[Model], **kwargs: object) -> None:
     if sender._meta.apps is apps and issubclass(sender, Watched):
+        signals.post_delete.connect(_name_the_rows, sender=sender)
         lifetime.reset()
 
 

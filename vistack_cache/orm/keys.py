@@ -31,26 +31,21 @@ class Column:
         self.target = target
         #: Whether the database finds two values equal only when Python does.
         self.exact = True
-        self._name: Callable[[Any], str | None]
-        if not _is_djangos(
-            target, "get_db_prep_value", "get_db_prep_save", "db_type", "get_internal_type"
-        ) or getattr(target, "db_collation", None):
-            self._name, self.exact = _unnamed, False
+        self._name: Callable[[Any], str | None] = _unnamed
+        if not _is_ordinary(target):
+            self.exact = False
         elif isinstance(target, IntegerField):
             self._name = _integer
         elif isinstance(target, UUIDField):
             self._name = _uuid
         elif isinstance(target, DateField) and not isinstance(target, DateTimeField):
             self._name = _date
-        elif isinstance(
-            target, CharField | TextField
-        ) and not target.get_internal_type().startswith("CI"):
+        elif isinstance(target, CharField | TextField):
             self._name = self._text
-            self.exact = all(
-                connections[each].vendor in ("postgresql", "sqlite") for each in connections
-            )
+            vendors = {connections[alias].vendor for alias in connections}
+            self.exact = vendors <= {"postgresql", "sqlite"}
         else:
-            self._name, self.exact = _unnamed, False
+            self.exact = False
         #: Whether a prepared value can stand for itself, in a dict and in a query.
         self.plain = self._name is not _unnamed and _is_djangos(
             target, "get_prep_value", "to_python"
@@ -77,6 +72,22 @@ def token_of(columns: Sequence[Column], values: Sequence[object]) -> str | None:
         return columns[0].token(values[0])
     tokens = [column.token(value) for column, value in zip(columns, values, strict=True)]
     return None if None in tokens else ",".join(map(str, tokens))
+
+
+def _is_ordinary(field: "Field[Any, Any]") -> bool:
+    """Whether the database is sent the prepared value, and compares it in its usual way."""
+    methods = (
+        "get_db_prep_value",
+        "get_db_prep_save",
+        "get_lookup",
+        "db_type",
+        "get_internal_type",
+    )
+    return (
+        _is_djangos(field, *methods)
+        and not getattr(field, "db_collation", None)
+        and not field.get_internal_type().startswith("CI")
+    )
 
 
 def _is_djangos(field: object, *methods: str) -> bool:

@@ -4,16 +4,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Field, ForeignKey, Manager, Model
 from django.db.models.manager import BaseManager
 
 from ..cache import names
 from ..cache.spelling import Unspellable, spell
 from ..exceptions import UnsupportedLookup
-from .dependencies import family
+from .dependencies import family, prepare_all
 from .keys import Column
-from .tables import concrete, family_of
+from .tables import concrete
 
 
 def is_unfiltered(manager: "Manager[Any]") -> bool:
@@ -65,7 +65,7 @@ class Lookup:
 
     @cached_property
     def annotations(self) -> list[str]:
-        return list(self.manager.all().query.annotation_select)
+        return list(self.manager.get_queryset().query.annotation_select)
 
     def key(self, values: Sequence[Any]) -> Hashable:
         """One key however the values are written. Raises what the ORM would for a bad value."""
@@ -76,14 +76,7 @@ class Lookup:
             prepared = self.columns[0].prepare(values[0])
             return str.__str__(prepared) if isinstance(prepared, str) else prepared
         try:
-            key = Spelled(
-                spell(
-                    [
-                        column.prepare(value)
-                        for column, value in zip(self.columns, values, strict=True)
-                    ]
-                )
-            )
+            key = Spelled(spell(prepare_all(self.columns, values)))
         except Unspellable as error:
             raise UnsupportedLookup(
                 f"{self.model._meta.label}.cached cannot look up by {error}."
@@ -126,50 +119,10 @@ def _value_of(column: Column, value: Any) -> Any:
         if value.pk is None:
             raise ValueError("Model instances passed to related filters must be saved.")
         return getattr(value, field.target_field.attname, value.pk)
+    if isinstance(value, tuple) and value and isinstance(field, ForeignKey):
+        return value[0]  # As the ORM does, so that a row of values_list() will do.
     if hasattr(value, "resolve_expression"):
         raise UnsupportedLookup(
             f"Model.cached takes values, not {type(value).__name__}. Use the model's manager."
         )
     return value
-
-
-def field_named(model: type[Model], term: str) -> Any:
-    """The field that ``slug``, ``slug__exact``, ``channel_id`` or ``channel__pk`` compares."""
-    name, _, rest = term.removesuffix("__exact").partition("__")
-    try:
-        field: Any = model._meta.pk if name == "pk" else model._meta.get_field(name)
-    except FieldDoesNotExist:
-        field = None
-    is_column = field is model._meta.pk or field in model._meta.concrete_fields
-    if is_column and not rest:
-        return field
-    if is_column and isinstance(field, ForeignKey):
-        target = field.target_field
-        if rest in (target.name, "pk" if target.primary_key else None):
-            return field
-    raise unsupported(model, [term])
-
-
-def unique_fields(model: type[Model], fields: Sequence[Any]) -> list[Any]:
-    """The fields in their one order, if together they identify a row."""
-    meta = model._meta
-    if list(fields) == [meta.pk] or set(fields) == set(meta.pk_fields):
-        return list(meta.pk_fields)
-    uniques = [{field} for field in fields if field.unique]
-    for owner in family_of(model):
-        together = [
-            *owner._meta.unique_together,
-            *(each.fields for each in owner._meta.total_unique_constraints),
-        ]
-        uniques += [set(map(meta.get_field, group)) for group in together]
-    if len(set(fields)) != len(fields) or set(fields) not in uniques:
-        raise unsupported(model, [field.name for field in fields])
-    return sorted(fields, key=lambda field: field.name)
-
-
-def unsupported(model: type[Model], terms: Sequence[str]) -> UnsupportedLookup:
-    return UnsupportedLookup(
-        f"{model._meta.label}.cached cannot look up by {', '.join(terms) or 'nothing'}. get() and "
-        "in_bulk() take the pk, a unique field or the fields of a unique constraint, and list_by() "
-        "takes a foreign key. For any other query, use cached_get_or_load() or @cached."
-    )

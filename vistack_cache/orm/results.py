@@ -1,8 +1,9 @@
 """Look at what a write returned, and leave it for the caller to read as if nobody had."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ref
 
 
 class Result:
@@ -22,60 +23,97 @@ class CursorResult(Result):
     def __init__(self, wrapper: Any) -> None:
         self.cursor = wrapper.cursor
         self.vendor = wrapper.db.vendor
-        self.rows: list[Any] | None = None
-        if self.vendor == "sqlite" and self.cursor.description:
-            # SQLite commits a statement with RETURNING only once its rows are read.
-            if isinstance(self.cursor, _Replay):
-                self.cursor = self.cursor.cursor
-            with wrapper.db.wrap_database_errors:
-                self.rows = self.cursor.fetchall()
-            wrapper.cursor = _Replay(self.cursor, self.rows or [])
 
     def changed_nothing(self) -> bool:
         return bool(self.cursor.rowcount == 0)
 
     def returned(self, columns: list[str]) -> list[Any] | None:
         names = [column[0].lower() for column in self.cursor.description or ()]
-        if not set(columns) <= set(names):
-            return None
-        if self.rows is None and self.vendor in ("postgresql", "mysql"):
-            self.rows = list(self.cursor.fetchall())
-            if self.rows:
-                self.cursor.scroll(0, mode="absolute")
-        if self.rows is None or not all(isinstance(row, tuple) for row in self.rows):
+        rows = self._rows() if set(columns) <= set(names) else None
+        if rows is None or not all(isinstance(row, tuple) for row in rows):
             return None
         places = [names.index(column) for column in columns]
-        return [[row[place] for place in places] for row in self.rows]
+        return [[row[place] for place in places] for row in rows]
 
     def generated_key(self) -> list[Any] | None:
         if self.vendor in ("mysql", "sqlite") and self.cursor.rowcount == 1:
             return [[self.cursor.lastrowid]]
         return None
 
+    def _rows(self) -> Sequence[Any] | None:
+        if isinstance(self.cursor, _Replay):
+            return self.cursor.shown.rows
+        if self.vendor not in ("postgresql", "mysql"):
+            return None
+        if rows := list(self.cursor.fetchall()):
+            self.cursor.scroll(0, mode="absolute")
+        return rows
+
+
+def finish(wrapper: Any, returned: Any, is_script: bool) -> Any:
+    """Make sure that a write has run to its end, and give what ``execute`` should return.
+
+    SQLite commits a statement with ``RETURNING`` only once its rows are read, and MySQL answers
+    when the first of several statements has run.
+    """
+    vendor, cursor = wrapper.db.vendor, wrapper.cursor
+    if not ((vendor == "sqlite" and cursor.description) or (vendor == "mysql" and is_script)):
+        return returned
+    with wrapper.db.wrap_database_errors:
+        sets = [_ResultSet.read(cursor)]
+        while vendor == "mysql" and cursor.nextset():
+            sets.append(_ResultSet.read(cursor))
+    wrapper.cursor = _Replay(wrapper, cursor, sets)
+    return wrapper.cursor if returned is cursor else returned
+
+
+class _ResultSet(NamedTuple):
+    rows: Sequence[Any]
+    description: Any
+    rowcount: int
+    lastrowid: Any
+
+    @classmethod
+    def read(cls, cursor: Any) -> "_ResultSet":
+        return cls(cursor.fetchall(), cursor.description, cursor.rowcount, cursor.lastrowid)
+
 
 class _Replay:
-    """A SQLite cursor whose rows were read already. It cannot scroll back as the others do."""
+    """Stands in for a cursor whose results were read already, until it executes again."""
 
-    def __init__(self, cursor: Any, rows: list[Any]) -> None:
+    def __init__(self, wrapper: Any, cursor: Any, sets: list[_ResultSet]) -> None:
+        self._wrapper = ref(wrapper)
         self.cursor = cursor
-        self.rows: Iterator[Any] = iter(rows)
+        self._sets = iter(sets)
+        self.nextset()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("execute"):
-            self.rows = self.cursor
-        return getattr(self.cursor, name)
+        if name.startswith(("execute", "callproc")) and (wrapper := self._wrapper()):
+            wrapper.cursor = self.cursor
+        return getattr(self.shown if name in _ResultSet._fields else self.cursor, name)
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
-        return next(self.rows)
+        return next(self._rows)
 
     def fetchone(self) -> Any:
-        return next(self.rows, None)
+        return next(self._rows, None)
 
-    def fetchmany(self, size: int | None = None) -> list[Any]:
-        return list(islice(self.rows, self.cursor.arraysize if size is None else size))
+    def fetchmany(self, size: int | None = None) -> Sequence[Any]:
+        return self._batch(self.cursor.arraysize if size is None else size)
 
-    def fetchall(self) -> list[Any]:
-        return list(self.rows)
+    def fetchall(self) -> Sequence[Any]:
+        return self._batch(None)
+
+    def nextset(self) -> int | None:
+        if (following := next(self._sets, None)) is None:
+            return None
+        self.shown = following
+        self._rows = iter(following.rows)
+        return 1
+
+    def _batch(self, size: int | None) -> Sequence[Any]:
+        rows = list(islice(self._rows, size))
+        return tuple(rows) if isinstance(self.shown.rows, tuple) else rows  # As the driver does.

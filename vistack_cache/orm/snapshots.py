@@ -1,12 +1,11 @@
 """Whether a connection's next query may see the database as it was some time ago."""
 
-from collections.abc import Callable
+from math import inf
 from time import monotonic
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ..cache.load import Load
-from .transactions import Transaction, wrap
+from .transactions import Transaction
 
 _QUESTIONS = {
     "postgresql": "SHOW transaction_isolation",
@@ -14,38 +13,30 @@ _QUESTIONS = {
     "sqlite": "PRAGMA journal_mode",
 }
 # Outside WAL, a SQLite reader keeps all writers out, so its snapshot cannot get old.
-_ALWAYS_CURRENT = {
-    "read committed",
-    "read-committed",
-    "delete",
-    "truncate",
-    "persist",
-    "memory",
-    "off",
-}
+_JOURNALS = {"delete", "truncate", "persist", "memory", "off"}
+_ALWAYS_CURRENT = {"read committed", "read-committed", *_JOURNALS}
 
 
 class Snapshots:
+    """For one session with the database."""
+
     def __init__(self, connection: Any) -> None:
         self.connection = connection
-        #: MySQL does not show a level that was set for the next transaction alone.
-        self.level_was_set = False
-        self._iterators: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-        if (
-            connection.vendor == "sqlite"
-        ):  # An open .iterator() holds a snapshot, even in autocommit.
-            wrap(connection, "chunked_cursor", self._note_iterator)
+        #: From a statement that set an isolation level, which MySQL may not show afterwards.
+        self.set_level: str | None = None
+        #: When a SQLite connection was last known to hold no snapshot.
+        self._idle_at = monotonic()
+        if connection.vendor == "sqlite":
+            self._has_unread_rows()  # The first call defines what the later ones replace.
 
-    def spoil(self, load: Load, transaction: Transaction | None, cursor: object) -> bool:
+    def spoil(self, load: Load, transaction: Transaction | None) -> bool:
         """Whether a query could miss a write that one of the load's versions already allows for."""
-        if getattr(self.connection, "isolation_level", None) == "read uncommitted":
+        if self._reads_uncommitted():
             return True
         if transaction and transaction.in_test_case:
             return False
-        starts = [start for other, start in self._iterators.items() if other is not cursor]
-        if transaction and transaction.began_at is not None:
-            starts.append(transaction.began_at)
-        if not starts or not load.has_version_newer_than(min(starts)):
+        start = self._earliest_start(transaction)
+        if start == inf or not load.has_version_newer_than(start):
             return False
         if transaction is None:
             return self._keeps_snapshots()
@@ -53,11 +44,35 @@ class Snapshots:
             transaction.keeps_snapshot = self._keeps_snapshots()
         return transaction.keeps_snapshot
 
+    def _reads_uncommitted(self) -> bool:
+        return self.connection.vendor == "mysql" and (
+            self.set_level == "uncommitted" or self.connection.isolation_level == "read uncommitted"
+        )
+
+    def _earliest_start(self, transaction: Transaction | None) -> float:
+        """The oldest that a snapshot could be, or infinity if the next query takes a new one."""
+        start = inf if transaction is None or transaction.began_at is None else transaction.began_at
+        if self.connection.vendor == "sqlite":
+            if self._has_unread_rows():
+                return min(start, self._idle_at)
+            self._idle_at = min(start, monotonic())
+        return start
+
+    def _has_unread_rows(self) -> bool:
+        """In SQLite a half-read cursor, such as an ``iterator()``, holds a snapshot for all.
+
+        It gives that away only by refusing to replace a function while a statement is running.
+        """
+        try:
+            self.connection.connection.create_function("vistack_cache_probe", 0, int)
+        except self.connection.Database.OperationalError:
+            return True
+        return False
+
     def _keeps_snapshots(self) -> bool:
         connection = self.connection
-        if connection.vendor not in _QUESTIONS or (
-            self.level_was_set and connection.vendor == "mysql"
-        ):
+        is_hidden = connection.vendor == "mysql" and self.set_level is not None
+        if is_hidden or connection.vendor not in _QUESTIONS:
             return True
         cursor = connection.connection.cursor()  # The driver's own, so that no query is counted.
         try:
@@ -67,8 +82,3 @@ class Snapshots:
             return True
         finally:
             cursor.close()
-
-    def _note_iterator(self, chunked_cursor: Callable[[], Any]) -> Any:
-        cursor = chunked_cursor()
-        self._iterators[cursor] = monotonic()
-        return cursor

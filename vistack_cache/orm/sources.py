@@ -1,8 +1,8 @@
-"""Rows and lists of rows, as the read path sees them."""
+"""Rows, as the read path sees them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 from django.db import connections
 from django.db.models import QuerySet
@@ -10,23 +10,24 @@ from django.db.models import QuerySet
 from ..cache import names, stats
 from ..cache.bloom import Question
 from ..cache.copies import Copier
+from ..cache.read import read
 from ..cache.source import Source
 from ..cache.ttl import ttl_range
+from ..lifetime import PerProcess
 from ..store import Call, Op
 from .dependencies import family, prepare_all
 from .filters import filter_of
 from .instances import Instances
 from .keys import token_of
 from .lookups import Lookup
-from .tables import tables
-
-#: A foreign key's rows are not cached if there are more than this.
-LONGEST_LIST = 1000
 
 _BIGINT = range(-(2**63), 2**64)
+_MOST_PARAMETERS = 60_000
+
+_sources: PerProcess[dict[tuple[type, Lookup, str], Any]] = PerProcess(dict)
 
 
-class _ModelSource(Source):
+class ModelSource(Source):
     def __init__(self, lookup: Lookup, alias: str) -> None:
         model = lookup.model
         self.lookup = lookup
@@ -36,13 +37,17 @@ class _ModelSource(Source):
         self.counts = stats.counts_for(self.family.table.model._meta.label)
         self.ttl = ttl_range(getattr(model, "cache_ttl", None), f"{model._meta.label}.cache_ttl")
 
+    @classmethod
+    def of(cls, lookup: Lookup, alias: str) -> Self:
+        sources = _sources()
+        if (cls, lookup, alias) not in sources:
+            sources[cls, lookup, alias] = cls(lookup, alias)
+        return sources[cls, lookup, alias]  # type: ignore[no-any-return]
+
     def spell(self, key: Any) -> str:
-        # Other values may be secrets, such as a token or an email address.
-        return (
-            str(key)
-            if type(key) is int and key in _BIGINT
-            else names.digest(ascii(hex(key) if type(key) is int else key))
-        )
+        if type(key) is int:
+            return str(key) if key in _BIGINT else names.digest(hex(key))
+        return names.digest(ascii(key))  # It may be a secret, such as a token or an email address.
 
     def token(self, key: Any) -> str | None:
         lookup = self.lookup
@@ -55,7 +60,7 @@ class _ModelSource(Source):
         return rows.filter(**dict(zip(fields, self.lookup.values(key), strict=True)))
 
 
-class RowSource(_ModelSource):
+class RowSource(ModelSource):
     """Stores a row's column values, under its pk or under a unique value."""
 
     def __init__(self, lookup: Lookup, alias: str) -> None:
@@ -120,53 +125,27 @@ class RowSource(_ModelSource):
         values: list[Any]
         if len(lookup.columns) > 1:
             # SQLite spells these as one long OR, and limits the depth of an expression.
-            field, size, values = "pk", 250, [tuple(lookup.values(key)) for key in keys]
+            field, size = "pk", 250
+            values = [tuple(lookup.values(key)) for key in keys]
         else:
-            field, values = lookup.columns[0].field.attname, [lookup.values(key)[0] for key in keys]
-            size = min(connections[self.alias].features.max_query_params or 60_000, 60_000) - 50
-            if lookup.is_integer:  # Unlike "=", "IN" hands the database what it cannot hold.
-                ops, kind = (
-                    connections[self.alias].ops,
-                    lookup.columns[0].target.get_internal_type(),
-                )
-                least, most = ops.integer_field_range(kind)
-                values = [value for value in values if least <= value <= most]
+            most = connections[self.alias].features.max_query_params or _MOST_PARAMETERS
+            field, size = lookup.columns[0].field.attname, min(most, _MOST_PARAMETERS) - 50
+            values = [lookup.values(key)[0] for key in keys]
+        if lookup.is_integer:  # Unlike "=", "IN" hands the database what it cannot hold.
+            kind = lookup.columns[0].target.get_internal_type()
+            low, high = connections[self.alias].ops.integer_field_range(kind)
+            values = [value for value in values if low <= value <= high]
         for start in range(0, len(values), size):
             yield self._rows().filter(**{f"{field}__in": values[start : start + size]})
+
+
+def fetch(lookup: Lookup, keys: Sequence[Hashable], alias: str) -> Op[dict[Any, Any]]:
+    """The rows that exist, in the order of their keys."""
+    found = (yield from read(RowSource.of(lookup, alias), keys)) if keys else {}
+    return {key: row for key in keys if (row := found[key]) is not None}
 
 
 def _storable(row: tuple[Any, ...]) -> tuple[Any, ...]:
     if memoryview in map(type, row):  # psycopg2 returns these, and pickle refuses them.
         return tuple(bytes(value) if type(value) is memoryview else value for value in row)
     return row
-
-
-class ListSource(_ModelSource):
-    """Stores the pks of the rows with one foreign key, or ``False`` if there are too many."""
-
-    def __init__(self, lookup: Lookup, alias: str) -> None:
-        super().__init__(lookup, alias)
-        self.space += ":list"
-        self.column = lookup.columns[0]
-
-    def dependencies(self, key: Any) -> list[str]:
-        table, name, token = self.family.table, self.column.name, self.token(key)
-        if (
-            token is None
-            or tables().of(self.column.field.model) is not table
-            or name not in table.lists
-        ):
-            return self.family.whole
-        return [table.every_row, table.list(name), table.list(name, token)]
-
-    def load(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]]:
-        return {keys[0]: (yield Call(self._select, keys[0]))}
-
-    def in_order(self, rows: "QuerySet[Any, Any]", key: Any) -> "QuerySet[Any, Any]":
-        order = [column.field.attname for column in self.family.table.key]
-        return self.matching(rows.using(self.alias), key).order_by(*order)
-
-    def _select(self, key: Any) -> tuple[Any, ...] | bool:
-        rows = self.in_order(self.lookup.model._base_manager.all(), key)
-        pks = tuple(rows.values_list("pk", flat=True)[: LONGEST_LIST + 1])
-        return len(pks) <= LONGEST_LIST and pks

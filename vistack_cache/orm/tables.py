@@ -131,9 +131,11 @@ class Tables:
 
 def listed_models() -> Iterator[type[Model]]:
     for label in config().WATCH_MODELS:
+        app, _, name = label.partition(".")
         try:
-            yield apps.get_model(label)
-        except (LookupError, ValueError) as error:
+            # Unlike get_model(), this also finds those that a test's available_apps leaves out.
+            yield apps.get_registered_model(app, name)
+        except LookupError as error:
             raise ImproperlyConfigured(
                 f"VISTACK_CACHE['WATCH_MODELS'] lists {label!r}, which is no installed model."
             ) from error

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial, update_wrapper
+from math import inf
 from typing import Any
 
 from ..cache import context
 from ..cache.changes import Changes
+from ..cache.load import Load
 from ..cache.runtime import invalidate, invalidate_everything
 from ..store import run
-from .sql.statements import Control
+from .sql.steps import Control
 
 
 class Transaction:
@@ -19,12 +21,15 @@ class Transaction:
         self.began_at: float | None = None
         #: Whether later queries see that snapshot. ``None`` until somebody needs to know.
         self.keeps_snapshot: bool | None = None
-        self.undone = False
+        self._undone = False
         self._written = False
         self._committed = False
         self._listed_in: list[context.Transaction] = []
         #: Inside a ``TestCase``, the outermost block of the code under test that has written.
         self._test_block: object = None
+        # Inside a TestCase, writes are counted, to tell if a loader saw one that is then undone.
+        self._writes = self._writes_cached = 0
+        self._writes_before: dict[str, int] = {}
 
     @property
     def in_test_case(self) -> bool:
@@ -34,7 +39,7 @@ class Transaction:
 
     @property
     def committed(self) -> bool:
-        return not self.has_written() if self.in_test_case else self._committed and not self.undone
+        return not self.has_written() if self.in_test_case else self._committed and not self._undone
 
     def has_written(self) -> bool:
         if self._test_block and self._test_block not in self.connection.atomic_blocks:
@@ -45,11 +50,32 @@ class Transaction:
         if self.in_test_case:
             own = (block for block in self.connection.atomic_blocks if not block._from_testcase)
             self._test_block = next(own, None)
-        self._written = bool(self._test_block) or not self.in_test_case
+            self._written = bool(self._test_block)
+            self._writes += 1
+        else:
+            self._written = True
         if not self._listed_in:
             self._listed_in = context.thread.transactions
             self._listed_in.append(self)
             context.inherited.set(self._listed_in)
+
+    def show_to(self, load: Load) -> None:
+        """A loader has run a query here."""
+        if self.has_written():
+            load.drafts.add(self)
+        else:
+            self._writes_cached = self._writes
+
+    def save(self, savepoint: str) -> None:
+        if self.in_test_case:
+            self.has_written()  # A decorator enters the same block again, so note that it was left.
+            self._writes_before[savepoint] = self._writes
+
+    def undo(self, savepoint: str) -> None:
+        if not self.in_test_case:
+            self._undone = True
+        elif self._writes_before.get(savepoint, 0) < self._writes_cached:
+            invalidate_everything()
 
     def finish(self, committed: bool) -> None:
         self._committed, self._written = committed, False
@@ -67,10 +93,9 @@ class Transactions:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
         self.open: Transaction | None = None
-        self._test_writes = 0
-        self._test_savepoints: dict[str, int] = {}
         for name in ("commit", "rollback", "close", "set_autocommit", "set_rollback"):
             wrap(connection, name, getattr(self, f"_{name}"))
+        wrap(connection.ops, "execute_sql_flush", _flush)
 
     def current(self) -> Transaction | None:
         connection = self.connection
@@ -78,41 +103,41 @@ class Transactions:
             self.open = Transaction(connection)
         return self.open
 
-    def report(self, changes: Changes, may_have_committed: bool = False) -> None:
+    def report(self, changes: Changes) -> None:
         """Take what a write has changed, and send it as soon as the write can be seen."""
-        transaction = self.current()
-        if transaction:
+        if transaction := self.current():
             transaction.mark_written()
-            if transaction.in_test_case:
-                self._test_writes += not transaction.has_written()
-            else:
+            if not transaction.in_test_case:
                 transaction.changes.merge(changes)
                 # After a raw BEGIN, Django cannot be relied on to know when the transaction ends.
-                if not (may_have_committed or self.connection.autocommit):
+                if not self.connection.autocommit:
                     return
         if changes:
             run(invalidate(changes))
 
+    def send_early(self) -> None:
+        """The transaction's writes may be committed, and it may also go on."""
+        if self.open:
+            run(invalidate(self.open.changes))
+
     def control(self, control: Control) -> None:
         transaction = self.current()
-        if control.action == "begin":
-            self.open = transaction or Transaction(self.connection)
-        elif control.action == "end":
-            self.end(committed=False)
-        elif transaction and transaction.in_test_case:
-            transaction.has_written()
-            # A savepoint made by hand can undo writes that counted as committed.
-            writes = self._test_savepoints.setdefault(control.savepoint, self._test_writes)
-            if control.action == "undo" and writes != self._test_writes:
-                invalidate_everything()
-        elif transaction and control.action == "undo":
-            transaction.undone = True
+        match control.action:
+            case "begin":
+                self.open = transaction or Transaction(self.connection)
+            case "end":
+                self.end(committed=False)
+            case "look" if transaction:
+                transaction.began_at = -inf
+            case "savepoint" if transaction:
+                transaction.save(control.name)
+            case "undo" if transaction:
+                transaction.undo(control.name)
 
     def end(self, committed: bool) -> None:
         """A rollback invalidates too. It costs a miss, and not every table can be rolled back."""
         transaction, self.open = self.open, None
         if transaction:
-            self._test_savepoints.clear()
             try:
                 if transaction.changes:
                     run(invalidate(transaction.changes))
@@ -124,8 +149,7 @@ class Transactions:
             commit()
         except BaseException:
             # It may have gone through with only the reply lost, or it may yet be tried again.
-            if self.open:
-                run(invalidate(self.open.changes))
+            self.send_early()
             raise
         self.end(committed=True)
 
@@ -158,6 +182,14 @@ class Transactions:
             invalidate_everything()
 
 
-def wrap(connection: Any, method: str, around: Callable[..., Any]) -> None:
-    original = getattr(connection, method)
-    setattr(connection, method, update_wrapper(partial(around, original), original))
+def _flush(flush: Callable[[list[str]], None], sql_list: list[str]) -> None:
+    """``manage.py flush``, which is also how a ``TransactionTestCase`` ends."""
+    try:
+        flush(sql_list)
+    finally:
+        invalidate_everything()
+
+
+def wrap(owner: Any, method: str, around: Callable[..., Any]) -> None:
+    original = getattr(owner, method)
+    setattr(owner, method, update_wrapper(partial(around, original), original))

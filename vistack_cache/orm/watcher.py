@@ -4,7 +4,7 @@ Signals would miss bulk writes, cascades, raw SQL and migrations. Every one of t
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -16,10 +16,10 @@ from ..cache.load import Load
 from ..cache.runtime import invalidate
 from ..conf import config
 from ..store import Call, Op, run
-from .analysis import analysis
-from .results import CursorResult, Result
+from .analysis import READ, Meaning, analysis
+from .results import CursorResult, Result, finish
 from .snapshots import Snapshots
-from .sql.statements import Control
+from .sql.steps import Control
 from .transactions import Transaction, Transactions
 from .writes import Effects
 
@@ -49,24 +49,26 @@ class Watcher:
         ):
             return execute(sql, params, many, context)
 
-        cursor = context["cursor"]
-        text = sql if isinstance(sql, str) else _text_of(sql, cursor)
-        steps = () if is_select else analysis().steps(text, self.connection.vendor)
+        text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"])
+        meaning = READ if is_select else analysis().meaning(text, self.connection.vendor)
         load = current_scope().load if scope.get() else None
         transaction = self.transactions.current()
-        if load and not steps:
-            self._prepare_for(load, text, cursor)
-        if transaction and transaction.began_at is None:
-            transaction.began_at = monotonic()
+        if load and not meaning.is_simple:
+            self._prepare_for(load, text)
+        if transaction:
+            if transaction.began_at is None:
+                transaction.began_at = monotonic()
+            if meaning.is_harmless:
+                transaction.mark_written()
         try:
-            if not steps:
+            if meaning.is_harmless or not meaning.steps:
                 return execute(sql, params, many, context)
-            return self._execute_write(steps, execute, sql, params, many, context)
+            return self._execute_write(meaning, execute, sql, params, many, context)
         finally:
-            if load and transaction and transaction.has_written():
-                load.drafts.add(transaction)
+            if load and transaction:
+                transaction.show_to(load)
 
-    def _prepare_for(self, load: Load, sql: str, cursor: object) -> None:
+    def _prepare_for(self, load: Load, sql: str) -> None:
         """Before a loader's query: pin what it reads, and judge how old its answer may be."""
         connection, known = self.connection, analysis()
         mentioned = known.tables_in(sql, connection.vendor)
@@ -78,50 +80,59 @@ class Watcher:
             lag = config().REPLICA_LAG
             if load.has_version_newer_than(monotonic() - lag):
                 load.keep_at_most(lag)
-        if self.snapshots.spoil(load, self.transactions.open, cursor):
+        if self.snapshots.spoil(load, self.transactions.open):
             load.private = True
 
     def _execute_write(
         self,
-        steps: Sequence[Effects | Control],
+        meaning: Meaning,
         execute: Callable[..., Any],
         sql: Any,
         params: Any,
         many: bool,
         context: dict[str, Any],
     ) -> Any:
-        cursor = context["cursor"]
-        first = steps[0]
-        alone = len(steps) == 1 and not many
+        wrapper = context["cursor"]
+        is_exact = meaning.is_simple and not many
         try:
             returned = execute(sql, params, many, context)
-            result = _UNKNOWN
-            if isinstance(first, Effects) and (first.plans or first.cascades) and not many:
-                drained = CursorResult(cursor)
-                result = drained if alone else _UNKNOWN
-                returned = cursor.cursor if returned is drained.cursor else returned
+            if meaning.is_watched and not many:
+                returned = finish(wrapper, returned, meaning.is_script)
         except BaseException as error:
             refused = isinstance(error, IntegrityError | DataError | ProgrammingError)
-            if not (refused and alone and isinstance(first, Effects) and first.is_simple):
-                # Part of it may have been done, or all of it with only the reply lost.
-                self._follow(
-                    [step for step in steps if step != Control("begin")],
-                    None if many else params,
-                    _UNKNOWN,
-                )
+            if not (refused and is_exact):
+                self._follow_failure(meaning, params if is_exact else None)
             raise
-        self._follow(steps, None if many else params, result)
+        result = CursorResult(wrapper) if is_exact else _UNKNOWN
+        for step in meaning.steps:
+            if isinstance(step, Control):
+                self._control(step)
+            else:
+                self._report(step, params if is_exact else None, result)
         return returned
 
-    def _follow(self, steps: Sequence[Effects | Control], params: Any, result: Result) -> None:
-        for step in steps:
+    def _follow_failure(self, meaning: Meaning, params: Any) -> None:
+        """Part of it may have been done, or all of it with only the reply lost."""
+        for step in meaning.steps:
             if isinstance(step, Effects):
-                commits = not (step.is_simple or self.connection.features.can_rollback_ddl)
-                self.transactions.report(step.changes(params, result), may_have_committed=commits)
-            elif step.action == "isolate":
-                self.snapshots.level_was_set = True
-            else:
-                self.transactions.control(step)
+                self._report(step, params, _UNKNOWN)
+            elif step.action == "end":
+                self.transactions.send_early()
+
+    def _report(self, write: Effects, params: Any, result: Result) -> None:
+        self.transactions.report(write.changes(params, result))
+        if write.is_ddl and not self.connection.features.can_rollback_ddl:
+            self.transactions.send_early()  # It has committed all that came before it.
+
+    def _control(self, control: Control) -> None:
+        if control.action == "isolate":
+            self.snapshots.set_level = control.name
+        else:
+            self.transactions.control(control)
+
+    def reconnected(self) -> None:
+        self.transactions.end(committed=False)
+        self.snapshots = Snapshots(self.connection)
 
 
 def _text_of(sql: Any, cursor: Any) -> str:
@@ -132,7 +143,7 @@ def _text_of(sql: Any, cursor: Any) -> str:
 
 def watch(connection: Any, **kwargs: object) -> None:
     if watcher := getattr(connection, "vistack_watcher", None):
-        watcher.transactions.end(committed=False)  # It has connected anew.
+        watcher.reconnected()
     else:
         connection.vistack_watcher = watcher = Watcher(connection)
     if watcher.see not in connection.execute_wrappers:
@@ -144,8 +155,13 @@ def invalidate_after_commit(changes: Changes) -> Op[None]:
     """Send the changes once this thread's transactions have ended, or now if it has none."""
     # The context holds a list only if a transaction was ever begun in it, which spares async
     # callers the trip to the ORM's thread.
-    on_loop = asyncio._get_running_loop() is not None
-    if (on_loop and inherited.get() == ()) or not (yield Call(_defer, changes)):
+    is_outside = asyncio._get_running_loop() is not None and inherited.get() == ()
+    try:
+        deferred = not is_outside and (yield Call(_defer, changes))
+    except asyncio.CancelledError:  # The write that it stands for has been made all the same.
+        yield from invalidate(changes)
+        raise
+    if not deferred:
         yield from invalidate(changes)
 
 
@@ -154,7 +170,9 @@ def _defer(changes: Changes) -> bool:
     for transactions, transaction in open_now:
         # With autocommit off there may be nothing to commit, and so no commit to wait for.
         idle = not (transaction.connection.in_atomic_block or transaction.has_written())
-        transactions.report(changes, may_have_committed=idle)
+        transactions.report(changes)
+        if idle:
+            transactions.send_early()
     return bool(open_now)
 
 

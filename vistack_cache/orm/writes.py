@@ -8,7 +8,7 @@ from ..cache.changes import Changes
 from .keys import Column, token_of
 from .results import Result
 from .sql.clauses import Rows, assigned, matched
-from .sql.statements import Write
+from .sql.steps import Write
 from .tables import Table, Tables
 
 
@@ -17,20 +17,19 @@ class Plan:
 
     def __init__(self, write: Write, table: Table) -> None:
         self.table = table
-        self.verb = write.verb
         self.placeholders = write.placeholders
         self.by_column = write.by_column
-        self.is_one_row = len(write.rows) == 1 and not write.by_column
         key = [column.name for column in table.key]
         changed = write.rows[0] if write.verb == "update" else {}
-        if any(name in changed for name in key) or (changed and table.is_links):
-            self.verb = "other"
+        moves_rows = any(name in changed or (changed and table.is_links) for name in key)
+        self.verb = write.verb if write.is_simple and not moves_rows else "other"
         inserts = self.verb == "insert"
-        self.keys = (assigned(write.rows, key) or None) if inserts else matched(write.where, key)
-        self.omits_key = inserts and bool(write.rows[0]) and key[0] not in write.rows[0]
+        self.keys = assigned(write.rows, key) if inserts else matched(write.where, key)
+        #: Whether it inserts one row, whose key the database makes up.
+        self.generates_key = inserts and table.has_auto_key and _is_one_row_without(write, key[0])
         # Readers check a list's rows again, so only the lists that gain a row need to be told.
         self.lists: dict[Column, Rows] = {
-            column: assigned(write.rows, [name])
+            column: assigned([row for row in write.rows if row.get(name) != ["null"]], [name])
             for name, column in table.lists.items()
             if inserts or name in changed
         }
@@ -59,22 +58,27 @@ class Plan:
                 changes.add(table.bloom, tokens)
         changes.retire([table.name])
         for column, rows in self.lists.items():
-            values = self._values(rows, params)
-            tokens = values and _tokens([column], [row for row in values if row[0] is not None])
             changes.retire(
-                table.list(column.name, token) for token in (["*"] if tokens is None else tokens)
+                table.list(column.name, token) for token in self._in(column, rows, params)
             )
 
     def _row_tokens(self, params: Any, result: Result) -> list[str] | None:
         key = self.table.key
-        values = self._values(self.keys, params)
-        if self.verb == "insert":
-            returned = result.returned([column.name for column in key])
-            if returned is not None:
-                values = returned
-            elif self.omits_key and self.is_one_row and self.table.has_auto_key:
-                values = result.generated_key()
-        return None if values is None else _tokens(key, values)
+        if self.verb != "insert":
+            return _tokens(key, self._values(self.keys, params))
+        if (returned := result.returned([column.name for column in key])) is not None:
+            return _tokens(key, returned)
+        if self.generates_key:
+            return _tokens(key, result.generated_key())
+        tokens = _tokens(key, self._values(self.keys, params))
+        # MySQL takes 0 for "the next one".
+        return None if tokens and self.table.has_auto_key and "0" in tokens else tokens
+
+    def _in(self, column: Column, rows: Rows, params: Any) -> list[str]:
+        """The tokens of the column's lists that the rows are in, or the one for all its lists."""
+        values = self._values(rows, params)
+        tokens = _tokens([column], values and [row for row in values if row[0] is not None])
+        return ["*"] if tokens is None else tokens
 
     def _values(self, rows: Rows, params: Any) -> list[Any] | None:
         if rows is None or (rows and params is None):
@@ -87,7 +91,15 @@ class Plan:
         return None
 
 
-def _tokens(columns: Sequence[Column], rows: list[Any]) -> list[str] | None:
+def _is_one_row_without(write: Write, column: str) -> bool:
+    if len(write.rows) != 1 or write.by_column:
+        return False
+    return bool(write.rows[0]) and column not in write.rows[0]
+
+
+def _tokens(columns: Sequence[Column], rows: list[Any] | None) -> list[str] | None:
+    if rows is None:
+        return None
     tokens = [token for row in rows if (token := token_of(columns, row)) is not None]
     return tokens if len(tokens) == len(rows) else None
 
@@ -106,9 +118,10 @@ class Effects:
         self.plans = [
             Plan(write, table) for name in written for table in tables.by_name.get(name, ())
         ]
-        deleting = written if write.verb in ("delete", "other") else ()
+        deleting = () if write.verb in ("insert", "update") else written
         self.cascades = {table for name in deleting for table in tables.cascades.get(name, ())}
-        self.is_simple = write.verb != "other"
+        self.is_simple = write.is_simple
+        self.is_ddl = write.verb == "define"
 
     def changes(self, params: Any, result: Result) -> Changes:
         changes = Changes()

@@ -20,26 +20,22 @@ def matched(where: Tree, columns: Sequence[str]) -> Rows:
 
 
 def assigned(rows: list[dict[str, Tree]], columns: Sequence[str]) -> Rows:
-    """The values given to ``columns``. Rows that are given ``NULL`` are left out."""
-    found = []
-    for row in rows:
-        values = [row.get(column) for column in columns]
-        if ["null"] in values and len(columns) == 1:
-            continue
-        if not all(value and len(value) == 1 and isinstance(value[0], int) for value in values):
-            return None
-        found.append(tuple(value[0] for value in values if value))
-    return found
+    """The values given to ``columns``."""
+    found = [_parameters([row.get(column, []) for column in columns]) for row in rows]
+    return None if None in found else [indexes for indexes in found if indexes]
+
+
+def _parameters(values: list[Tree]) -> tuple[int, ...] | None:
+    """The index of each value, if each is one parameter and nothing more."""
+    if all(len(value) == 1 and isinstance(value[0], int) for value in values):
+        return tuple(value[0] for value in values)
+    return None
 
 
 def _any_of(condition: Tree, columns: Sequence[str]) -> _Partial:
+    is_condition = condition and condition[0] not in ("select", "with", "case")
     # In MySQL, || and XOR bind less tightly than AND.
-    if (
-        not condition
-        or condition[0] in ("select", "with", "case")
-        or "||" in condition
-        or "xor" in condition
-    ):
+    if not is_condition or "||" in condition or "xor" in condition:
         return [{}]
     return [row for branch in split(condition, "or") for row in _all_of(branch, columns)]
 
@@ -63,20 +59,24 @@ def _term(term: Tree, columns: Sequence[str]) -> _Partial:
             return _any_of(inner, columns)
         case [*left, "=", right]:
             candidates = [[right]]
-        case [*left, "in", list(listed)]:
+        case [*left, "in", ["values", *listed] | [*listed]]:
             candidates = split(listed, ",")
         case _:
             return [{}]
-    is_tuple = len(left) == 1 and isinstance(left[0], list)
-    names = [name_of(part) for part in (split(left[0], ",") if is_tuple else [left])]
+    names = [name_of(part) or "" for part in _members(left)]
     rows = []
     for candidate in candidates:
-        values = [candidate]
-        if is_tuple and len(candidate) == 1 and isinstance(candidate[0], list):
-            values = split(candidate[0], ",")
-        if len(values) != len(names) or any(
-            len(v) != 1 or not isinstance(v[0], int) for v in values
-        ):
+        indexes = _parameters(_members(candidate))
+        if indexes is None or len(indexes) != len(names):
             return [{}]
-        rows.append({n: v[0] for n, v in zip(names, values, strict=True) if n and n in columns})
+        named = zip(names, indexes, strict=True)
+        rows.append({name: index for name, index in named if name in columns})
     return rows
+
+
+def _members(value: Tree) -> list[Tree]:
+    """The parts of ``(a, b)``, or the one of anything else."""
+    match value:
+        case [list(inner)] if "select" not in inner:
+            return split(inner, ",")
+    return [value]

@@ -1,159 +1,123 @@
 """Sort statements into reads, writes and transaction control."""
 
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from collections.abc import Iterator
+from itertools import pairwise
 
-from .tokens import Tree, before, name_of, parse, split, words
+from .simple import simple_write
+from .steps import Control, Step, Write
+from .tokens import STRING, Tree, after, before, name_of, parse, split, words
 
 _ROW_VERBS = ("insert", "update", "delete", "merge", "replace")
-_TABLE_VERBS = ("truncate", "alter", "drop", "rename", "load", "copy", "refresh")
-_NOT_A_VERB_AFTER = ("for", "key", "do", "on", ".", "as")
-_END_OF_TARGET = ("set", "where", "values", "value", "select", "with", "returning", "default")
+_VERBS = (*_ROW_VERBS, "select", "values", "table", "with", "create", "execute")
+_END_OF_TARGET = ("set", "where", "values", "select", "with", "returning", "default")
 
 
-@dataclass(slots=True)
-class Write:
-    #: ``other`` may do anything to its tables, and ``delete`` may cascade.
-    verb: Literal["insert", "update", "delete", "other"]
-    #: Names among which are the tables written. ``None`` stands for every table.
-    tables: set[str] | None
-    where: Tree = field(default_factory=list)
-    #: The expression for each column, of each inserted row or of an update's ``SET``.
-    rows: list[dict[str, Tree]] = field(default_factory=list)
-    #: The parameters are whole columns, as in PostgreSQL's bulk ``UNNEST``.
-    by_column: bool = False
-    #: How many parameters the statement takes. With any other number the indexes mean nothing.
-    placeholders: int = -1
-
-
-@dataclass(slots=True, frozen=True)
-class Control:
-    action: Literal["begin", "end", "savepoint", "undo", "isolate"]
-    savepoint: str = ""
-
-
-Statement: TypeAlias = Write | Control
-
-
-def classify(sql: str, vendor: str) -> list[Statement]:
+def classify(sql: str, vendor: str) -> list[Step]:
     """The writes and controls in ``sql``, in order. A read has none."""
     tree, placeholders = parse(sql, vendor)
-    trees = [each for each in split(tree, ";") if each]
-    if trees and trees[0][0] == "do":  # Its code is a string, which may hold anything.
-        return [Write("other", set(words(parse(sql.replace("'", " ").replace("$", " "), "")[0])))]
-    if len(trees) == 1 and (write := _simple_write(trees[0])):
+    statements = [statement for statement in split(tree, ";") if statement]
+    if len(statements) == 1 and (write := simple_write(statements[0])):
         write.placeholders = placeholders
         return [write]
-    return [statement for each in trees for statement in _statements(each)]
+    steps: list[Step] = []
+    has_body = False
+    for statement in statements:
+        if has_body and statement[0] in ("begin", "end"):  # Of a block, not of a transaction.
+            continue
+        has_body |= statement[0] == "create" and "begin" in statement
+        try:
+            found = list(_steps(statement, vendor))
+        except RecursionError:
+            found = [Write("other", None)]
+        steps += found
+        may_begin = Control("begin") in found or Control("end") in found
+        if may_begin and statement is not statements[-1]:  # What follows it may be a read.
+            steps.append(Control("look"))
+    return steps
 
 
-def _statements(tree: Tree) -> list[Statement]:
-    found: list[Statement] = []
-    verb = tree[0]
-    if verb in ("set", "begin", "start") and ("isolation" in tree or "snapshot" in tree):
-        found.append(Control("isolate"))
-    if verb == "begin" or tree[:2] == ["start", "transaction"]:
-        found.append(Control("begin"))
-    elif verb == "savepoint" or (verb == "rollback" and "to" in tree):
-        found.append(
-            Control("undo" if verb == "rollback" else "savepoint", name_of(tree[-1:]) or "")
-        )
-    elif verb in ("commit", "end", "rollback", "abort"):
-        found.append(Control("end"))
-        found += [Control("begin")] if tree[-2:] == ["and", "chain"] else []
-    elif (
-        verb in _ROW_VERBS
-        or verb == "with"
-        or (verb in ("explain", "analyze") and "analyze" in words(tree))
-    ) or (verb == "copy" and "from" not in tree):
-        found += _embedded_writes(tree)
-    elif verb in _TABLE_VERBS or tree[:3] == ["create", "or", "replace"]:
-        found.append(
-            Write("other", None if verb == "truncate" and "cascade" in tree else set(words(tree)))
-        )
-    elif verb == "create":
-        found.append(Write("other", set(words(_target(tree))) if "table" in tree[:3] else set()))
-    elif verb in ("call", "execute", "exec"):
-        found.append(Write("other", set()))  # What it writes is hidden, but it may well write.
-    return found
+def _steps(statement: Tree, vendor: str) -> Iterator[Step]:
+    match statement:
+        case [list(inner), *_]:
+            yield from _steps(inner, vendor)
+        case ["set", "statement", *rest]:
+            yield from _steps(after(rest, "for"), vendor)
+        case ["explain" | "analyze" as verb, *rest]:
+            options = before(rest, _VERBS)
+            if {"analyze", "analyse"} & {verb, *words(options)}:  # Only then is it run.
+                yield from _steps(rest[len(options) :], vendor)
+        case ["with", *_]:
+            for part in _parts_of_with(statement):
+                yield from _steps(part, vendor)
+        case ["copy", list(query), *_]:
+            yield from _steps(query, vendor)
+        case ["copy", *rest] if "from" in rest:
+            yield Write("other", set(words(before(rest, ("from",)))))
+        case ["load", *rest]:
+            yield Write("other", set(words(rest)))
+        case [verb, *rest] if verb in _ROW_VERBS:
+            yield Write("other", _targets(rest, vendor))
+        case ["begin", "not", "atomic", *_]:
+            yield Write("other", None)  # A program, which may write anything.
+        case ["do", *_] if vendor == "postgresql":
+            yield Write("other", None)
+        case ["call" | "execute" | "exec", *_]:
+            yield Write("other", set())  # What it writes is hidden, but it may well write.
+        case ["truncate", *rest] if "cascade" in rest:
+            yield Write("define", None)
+        case ["truncate" | "alter" | "drop" | "rename" | "refresh", *rest]:
+            yield Write("define", set(words(rest)))
+        case ["create", *rest]:
+            yield Write("define", _created(rest))
+            yield from _steps(after(rest, "as") if "table" in rest[:3] else [], vendor)
+        case _:
+            yield from _controls(statement)
 
 
-def _embedded_writes(tree: Tree) -> list[Statement]:
-    found: list[Statement] = []
-    for index, token in enumerate(tree):
-        if isinstance(token, list):
-            found += _embedded_writes(token)
-        elif token in _ROW_VERBS and not (index and tree[index - 1] in _NOT_A_VERB_AFTER):
-            following = tree[index + 1 : index + 2]
-            # REPLACE( is a function, and a column may be called "merge" or "replace".
-            is_call = (
-                token in ("insert", "replace") and following and isinstance(following[0], list)
-            )
-            if not is_call and (
-                index == 0 or token in ("update", "delete") or following in (["into"], ["or"])
-            ):
-                found.append(Write("other", set(words(before(tree[index:], _END_OF_TARGET)))))
-    return found
+def _controls(statement: Tree) -> Iterator[Control]:
+    match statement:
+        case ["begin", *_] | ["start", "transaction", *_]:
+            yield Control("begin")
+            yield from _isolation(statement)
+        case ["set", *_]:
+            yield from _isolation(statement)
+        case ["savepoint", name]:
+            yield Control("savepoint", name_of([name]) or "")
+        case ["rollback", *rest, name] if "to" in rest:
+            yield Control("undo", name_of([name]) or "")
+        case ["commit" | "end" | "rollback" | "abort", *rest]:
+            yield Control("end")
+            if rest[-2:] == ["and", "chain"]:
+                yield Control("begin")
 
 
-def _target(tree: Tree) -> Tree:
-    return [
-        token for token in before(tree, ("as", "like", "select")) if not isinstance(token, list)
-    ]
+def _isolation(statement: Tree) -> Iterator[Control]:
+    if any(word.endswith("isolation") for word in words(statement)):
+        yield Control("isolate", "uncommitted" if "uncommitted" in statement else "")
+    if "snapshot" in statement:
+        yield Control("look")
 
 
-def _simple_write(tree: Tree) -> Write | None:
-    """A write to one table in one of the shapes that the ORM uses."""
-    match tree:
-        case (
-            ["insert", "into", *rest]
-            | ["insert", "ignore", "into", *rest]
-            | ["insert", "or", "ignore", "into", *rest]
-        ):
-            return _insert(rest)
-        case ["update", *rest] if "set" in rest and "from" not in rest:
-            target = before(rest, ("set",))
-            assignments = before(rest[len(target) + 1 :], ("where", "returning", "order", "limit"))
-            row = {}
-            for assignment in split(assignments, ","):
-                left = before(assignment, ("=",))
-                if (column := name_of(left)) is None:
-                    return None
-                row[column] = assignment[len(left) + 1 :]
-            table = name_of(target)
-            return Write("update", {table}, _where(rest), [row]) if table else None
-        case ["delete", "from", *rest]:
-            table = name_of(before(rest, ("where", "returning")))
-            return Write("delete", {table}, _where(rest)) if table else None
-    return None
+def _parts_of_with(statement: Tree) -> Iterator[Tree]:
+    """The body of each common table expression, then the statement that they serve."""
+    for index, (previous, token) in enumerate(pairwise(statement), start=1):
+        if isinstance(token, list) and previous in ("as", "materialized"):
+            yield token
+        elif token in _VERBS and previous not in ("with", "recursive", ","):
+            yield statement[index:]
+            return
 
 
-def _where(tree: Tree) -> Tree:
-    if "where" not in tree:
-        return []
-    return before(tree[tree.index("where") + 1 :], ("returning", "order", "limit"))
+def _targets(tree: Tree, vendor: str) -> set[str] | None:
+    """Names among which are the tables that a write changes, from what follows its verb."""
+    # MySQL may write to any table of a join, and calls them by their aliases.
+    target = before(tree, _END_OF_TARGET if vendor == "mysql" else (*_END_OF_TARGET, "using"))
+    head = before(target, ("on",))
+    is_unnamed = any(token == STRING or isinstance(token, int) for token in head)
+    return None if is_unnamed else set(words(target))
 
 
-def _insert(tree: Tree) -> Write | None:
-    if "update" in tree:  # An upsert.
-        return None
-    head = before(tree, ("values", "select", "default"))
-    body = before(tree[len(head) :], ("on", "returning"))
-    listed = head.pop() if head and isinstance(head[-1], list) else None
-    table = name_of(head)
-    if table is None:
-        return None
-    columns = [name_of(column) or "" for column in split(listed or [], ",")]
-    write = Write("insert", {table}, rows=[{}])  # One row of which nothing is known.
-    match body:
-        case ["values", *groups] if all(isinstance(group, list) for group in groups[::2]):
-            write.rows = [
-                dict(zip(columns, split(group, ","), strict=False)) for group in groups[::2]
-            ]
-        case ["select", "*", "from", "unnest", list(arrays)]:
-            values = [
-                array[0] if array and isinstance(array[0], list) and array[1:2] == [":"] else []
-                for array in split(arrays, ",")
-            ]
-            write.rows, write.by_column = [dict(zip(columns, values, strict=False))], True
-    return write
+def _created(tree: Tree) -> set[str]:
+    """The table or view that a ``CREATE`` makes. An index or a trigger changes no row."""
+    head = [token for token in before(tree, ("as", "like", "select")) if isinstance(token, str)]
+    return set(words(head)) if {"table", "view"} & set(head) else set()

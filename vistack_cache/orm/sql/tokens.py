@@ -10,29 +10,40 @@ from typing import Any, TypeAlias
 
 Tree: TypeAlias = list[Any]
 
+STRING = "'"
+
 _NAMES = r'"(?:[^"]|"")*"|`(?:[^`]|``)*`'
-_REST = r"%s|%%|%\(\w+\)s|/\*.*?\*/|\w[\w$]*|\|\||[<>!=]+|\S"
+_REST = r"%s|%%|%\(\w+\)s|\w[\w$]*|\|\||[<>!=]+|\S"
 _PLAIN_STRING = r"'[^']*'"
 _ESCAPED_STRING = r"'(?:[^'\\]|\\.)*'"
+_BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
+
+
+def _lexer(skipped: str, quoted: str) -> re.Pattern[str]:
+    """Its one group is the token, and is empty for what is skipped."""
+    return re.compile(f"(?:{skipped})|({quoted}|{_NAMES}|{_REST})", re.DOTALL)
+
+
 _LEXERS = {
-    vendor: re.compile(f"{_NAMES}|{own}|{_REST}", re.DOTALL).findall
-    for vendor, own in {
-        "mysql": rf"{_ESCAPED_STRING}|(?:#|--\s)[^\n]*|/\*M?!\d*",
-        "postgresql": rf"[eE]{_ESCAPED_STRING}|{_PLAIN_STRING}|--[^\n]*|\$\$.*?\$\$",
-        "sqlite": rf"{_PLAIN_STRING}|--[^\n]*|\[[^\]]*\]",
-    }.items()
+    # MySQL runs what stands between /*! and */.
+    "mysql": _lexer(
+        rf"(?:#|--\s)[^\n]*|/\*M?!\d*|\*/(?!\*)|{_BLOCK_COMMENT}",
+        rf'{_ESCAPED_STRING}|"(?:[^"\\]|\\.)*"',
+    ),
+    "postgresql": _lexer(
+        r"--[^\n\r]*", rf"[eE]{_ESCAPED_STRING}|{_PLAIN_STRING}|/\*|\$(?:[^\W\d]\w*)?\$"
+    ),
+    "sqlite": _lexer(rf"--[^\n]*|{_BLOCK_COMMENT}", rf"{_PLAIN_STRING}|\[[^\]]*\]"),
 }
-_TAGGED_STRING = re.compile(r"(\$[A-Za-z_]\w*\$).*?\1", re.DOTALL)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 
 def parse(sql: str, vendor: str) -> tuple[Tree, int]:
     """The tree, and the number of placeholders."""
-    if vendor == "postgresql" and "$" in sql and "'" not in _TAGGED_STRING.sub("", sql):
-        sql = _TAGGED_STRING.sub("''", sql)
     root: Tree = []
     stack = [root]
     placeholders = 0
-    for token in _LEXERS.get(vendor, _LEXERS["sqlite"])(sql):
+    for token in _tokens(sql, vendor):
         if token == "%s":
             stack[-1].append(placeholders)
             placeholders += 1
@@ -46,11 +57,39 @@ def parse(sql: str, vendor: str) -> tuple[Tree, int]:
             stack.pop()
         elif len(token) > 1 and token[0] in '"`[':
             stack[-1].append('"' + token[1:-1])
-        elif token[-1] == "'" or token.startswith("$$"):
-            stack[-1].append("'")
-        elif not token.startswith(("--", "#", "/*")):
-            stack[-1].append(token)
+        else:
+            stack[-1].append(STRING if token[-1] == "'" else token)
     return root, placeholders
+
+
+def _tokens(sql: str, vendor: str) -> Iterator[str]:
+    if vendor == "postgresql" and ("/*" in sql or "$" in sql):
+        return _postgresql_tokens(sql)
+    return filter(None, _LEXERS.get(vendor, _LEXERS["sqlite"]).findall(sql))
+
+
+def _postgresql_tokens(sql: str) -> Iterator[str]:
+    """Its comments nest and its ``$tag$`` strings end as they began, so each end is sought."""
+    position = 0
+    while found := _LEXERS["postgresql"].search(sql, position):
+        token, position = found[1], found.end()
+        if token == "/*":
+            position = _end_of_comment(sql, position)
+        elif token and len(token) > 1 and token[0] == "$":
+            end = sql.find(token, position)
+            position = len(sql) if end < 0 else end + len(token)
+            yield STRING
+        elif token:
+            yield token
+
+
+def _end_of_comment(sql: str, position: int) -> int:
+    depth = 1
+    for edge in _COMMENT_EDGE.finditer(sql, position):
+        depth += 1 if edge[0] == "/*" else -1
+        if not depth:
+            return edge.end()
+    return len(sql)
 
 
 def split(tree: Tree, separator: str) -> list[Tree]:
@@ -70,11 +109,16 @@ def before(tree: Tree, keywords: Collection[str]) -> Tree:
     return tree
 
 
+def after(tree: Tree, keyword: str) -> Tree:
+    return tree[tree.index(keyword) + 1 :] if keyword in tree else []
+
+
 def name_of(tokens: Tree) -> str | None:
     """The last part of ``name`` or ``qualifier.name``, if that is all there is."""
-    if len(tokens) % 2 and all(dot == "." for dot in tokens[1::2]) and isinstance(tokens[-1], str):
-        return tokens[-1].removeprefix('"')
-    return None
+    if len(tokens) % 2 == 0 or any(dot != "." for dot in tokens[1::2]):
+        return None
+    name = tokens[-1]
+    return name.removeprefix('"') if isinstance(name, str) and name != STRING else None
 
 
 def words(tree: Tree) -> Iterator[str]:

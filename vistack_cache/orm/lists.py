@@ -1,0 +1,61 @@
+"""The rows that share a foreign key: a cached list of pks, and then each row's own entry."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+
+from ..cache.context import current_scope
+from ..cache.read import read
+from ..store import Call, Op
+from .lookups import Lookup
+from .sources import ModelSource, fetch
+from .tables import concrete
+from .terms import terms_of
+
+#: A foreign key's rows are not cached if there are more than this.
+LONGEST_LIST = 1000
+
+
+def fetch_list(lookup: Lookup, value: Any, alias: str) -> Op[list[Any]]:
+    source, key = ListSource.of(lookup, alias), lookup.key([value])
+    pks: Any = False if value is None else (yield from read(source, [key]))[key]
+    if pks is False:
+        if load := current_scope().load:
+            yield from load.depend_on(source.family.whole)
+        return list((yield Call(list, source.in_order(lookup.manager.get_queryset(), key))))
+    by_pk, _ = terms_of[lookup.model].unique(("pk",))
+    rows = (yield from fetch(by_pk, by_pk.keys(pks), alias)).values()
+    if not source.column.exact:
+        return list(rows)
+    # Writers do not know which list a row has left, so the reader checks.
+    name = source.column.field.attname
+    return [row for row in rows if (now := getattr(row, name)) == key or lookup.key([now]) == key]
+
+
+class ListSource(ModelSource):
+    """Stores the pks of the rows with one foreign key, or ``False`` if there are too many."""
+
+    def __init__(self, lookup: Lookup, alias: str) -> None:
+        super().__init__(lookup, alias)
+        self.space += ":list"
+        self.column = lookup.columns[0]
+
+    def dependencies(self, key: Any) -> list[str]:
+        table, name, token = self.family.table, self.column.name, self.token(key)
+        is_own = concrete(self.column.field.model) is table.model  # Not a parent's column.
+        if token is None or not is_own or name not in table.lists:
+            return self.family.whole
+        return [table.every_row, table.list(name), table.list(name, token)]
+
+    def load(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]]:
+        return {keys[0]: (yield Call(self._select, keys[0]))}
+
+    def in_order(self, rows: "QuerySet[Any, Any]", key: Any) -> "QuerySet[Any, Any]":
+        order = [column.field.attname for column in self.family.table.key]
+        return self.matching(rows.using(self.alias), key).order_by(*order)
+
+    def _select(self, key: Any) -> tuple[Any, ...] | bool:
+        rows = self.in_order(self.lookup.model._base_manager.all(), key)
+        pks = tuple(rows.values_list("pk", flat=True)[: LONGEST_LIST + 1])
+        return len(pks) <= LONGEST_LIST and pks

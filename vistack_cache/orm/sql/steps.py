@@ -1,0 +1,36 @@
+"""What a statement can do that matters to a cache."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from .tokens import Tree
+
+
+@dataclass(slots=True)
+class Write:
+    #: ``delete`` may cascade. ``other`` and ``define``, which is DDL, may do anything.
+    verb: Literal["insert", "update", "delete", "other", "define"]
+    #: Names among which are the tables written. ``None`` stands for every table.
+    tables: set[str] | None
+    where: Tree = field(default_factory=list)
+    #: The expression for each column, of each inserted row or of an update's ``SET``.
+    rows: list[dict[str, Tree]] = field(default_factory=list)
+    #: The parameters are whole columns, as in PostgreSQL's bulk ``UNNEST``.
+    by_column: bool = False
+    #: How many parameters the statement takes. With any other number the indexes mean nothing.
+    placeholders: int = -1
+
+    @property
+    def is_simple(self) -> bool:
+        return self.verb not in ("other", "define")
+
+
+@dataclass(slots=True, frozen=True)
+class Control:
+    #: ``look`` may give the transaction its snapshot, and ``isolate`` sets an isolation level.
+    action: Literal["begin", "end", "savepoint", "undo", "look", "isolate"]
+    #: The savepoint, or ``uncommitted`` for that level.
+    name: str = ""
+
+
+Step: TypeAlias = Write | Control
