@@ -23,7 +23,7 @@ MOST_SHOWN = 20
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.history")
-    parser.add_argument("--operations", type=int, default=1_000_000, help="run at least this many")
+    parser.add_argument("--operations", type=int, default=10_000_000, help="run at least this many")
     parser.add_argument("--seed", type=int, default=0, help="for the choice of operations")
     parser.add_argument("--calm", type=float, default=4, help="seconds before each fault")
     options = parser.parse_args()
