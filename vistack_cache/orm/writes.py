@@ -20,19 +20,21 @@ class Plan:
         self.placeholders = write.placeholders
         self.by_column = write.by_column
         key = [column.name for column in table.key]
-        changed = write.rows[0] if write.verb == "update" else {}
-        moves_rows = any(name in changed or (changed and table.is_links) for name in key)
+        moves_rows = any(table.is_links or name in key for name in write.updated)
         self.verb = write.verb if write.is_simple and not moves_rows else "other"
         inserts = self.verb == "insert"
+        self.is_upsert = inserts and bool(write.updated)
         self.keys = assigned(write.rows, key) if inserts else matched(write.where, key)
         #: Whether it inserts one row, whose key the database makes up.
         self.generates_key = inserts and table.has_auto_key and _is_one_row_without(write, key[0])
         # Readers check a list's rows again, so only the lists that gain a row need to be told.
-        self.lists: dict[Column, Rows] = {
-            column: assigned([row for row in write.rows if row.get(name) != ["null"]], [name])
-            for name, column in table.lists.items()
-            if inserts or name in changed
-        }
+        self.lists: dict[Column, Rows] = {}
+        for name, column in table.lists.items():
+            if self.is_upsert and name in write.updated:
+                self.lists[column] = None
+            elif inserts or name in write.updated:
+                rows = [row for row in write.rows if row.get(name) != ["null"]]
+                self.lists[column] = assigned(rows, [name])
         if table.is_links and self.verb == "delete":
             self.lists = {
                 column: matched(write.where, [name]) for name, column in table.lists.items()
@@ -68,6 +70,8 @@ class Plan:
             return _tokens(key, self._values(self.keys, params))
         if (returned := result.returned([column.name for column in key])) is not None:
             return _tokens(key, returned)
+        if self.is_upsert:  # The rows that it met may have other keys than those it was given.
+            return None
         if self.generates_key:
             return _tokens(key, result.generated_key())
         tokens = _tokens(key, self._values(self.keys, params))

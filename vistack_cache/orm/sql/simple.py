@@ -30,20 +30,35 @@ def _where(tree: Tree) -> Tree:
 
 def _update(tree: Tree) -> Write | None:
     table = name_of(before(tree, ("set",)))
-    if table is None or "from" in tree:
+    row = _assignments(after(tree, "set"))
+    if table is None or row is None or "from" in tree:
         return None
+    return Write("update", {table}, _where(tree), [row], updated=set(row))
+
+
+def _assignments(tree: Tree) -> dict[str, Tree] | None:
     row = {}
-    for assignment in split(before(after(tree, "set"), ("where", *_AFTER_WHERE)), ","):
+    for assignment in split(before(tree, ("where", *_AFTER_WHERE)), ","):
         column = name_of(before(assignment, ("=",)))
         if column is None:
             return None
         row[column] = after(assignment, "=")
-    return Write("update", {table}, _where(tree), [row])
+    return row
+
+
+def _on_conflict(tree: Tree) -> dict[str, Tree] | None:
+    """What an upsert assigns to the rows that exist. A plain insert assigns nothing."""
+    match split(tree, "update"):
+        case [_]:
+            return {}
+        case [[*_, "do"], ["set", *assignments]] | [[*_, "duplicate", "key"], assignments]:
+            return _assignments(assignments)
+    return None
 
 
 def _insert(tree: Tree) -> Write | None:
-    is_upsert = "update" in tree
-    if is_upsert or not _returns_only_columns(tree):
+    updated = _on_conflict(tree)
+    if updated is None or not _returns_only_columns(tree):
         return None
     head = before(tree, ("values", "select", "default"))
     body = before(tree[len(head) :], ("on", "returning"))
@@ -52,7 +67,7 @@ def _insert(tree: Tree) -> Write | None:
     if table is None:
         return None
     columns = [name_of(column) or "" for column in split(listed, ",")]
-    write = Write("insert", {table}, rows=[{}])  # One row of which nothing is known.
+    write = Write("insert", {table}, rows=[{}], updated=set(updated))  # One unknown row.
     match body:
         case ["values", *groups] if all(isinstance(group, list) for group in groups[::2]):
             write.rows = [

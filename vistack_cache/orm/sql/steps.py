@@ -15,6 +15,8 @@ class Write:
     where: Tree = field(default_factory=list)
     #: The expression for each column, of each inserted row or of an update's ``SET``.
     rows: list[dict[str, Tree]] = field(default_factory=list)
+    #: The columns that it sets in rows that exist. An insert that has some is an upsert.
+    updated: set[str] = field(default_factory=set)
     #: The parameters are whole columns, as in PostgreSQL's bulk ``UNNEST``.
     by_column: bool = False
     #: How many parameters the statement takes. With any other number the indexes mean nothing.
