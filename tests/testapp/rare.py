@@ -1,0 +1,142 @@
+"""Models that few tests need. They are unmanaged, so they cost the other tests' flushes nothing.
+
+None may refer to a model of ``models``, whose deletes would then look for its table.
+"""
+
+from contextvars import ContextVar
+
+from django.db import models
+from django.db.models import F
+
+from vistack_cache.models import CachedModelMixin
+
+tenant = ContextVar("tenant", default="")
+
+
+class Rare(CachedModelMixin, models.Model):
+    class Meta:
+        abstract = True
+        default_permissions = ()
+        managed = False
+
+
+class WordsField(models.TextField):
+    """A custom field whose values can be changed in place."""
+
+    def from_db_value(self, value, expression, connection):
+        return value.split()
+
+    def get_prep_value(self, value):
+        return " ".join(value)
+
+
+class Specimen(Rare):
+    """Every built-in type of field."""
+
+    big = models.BigIntegerField(null=True, unique=True)
+    binary = models.BinaryField(null=True)
+    boolean = models.BooleanField(null=True)
+    char = models.CharField(max_length=20, null=True, unique=True)
+    date = models.DateField(null=True, unique=True)
+    datetime = models.DateTimeField(null=True, unique=True)
+    decimal = models.DecimalField(max_digits=8, decimal_places=2, null=True, unique=True)
+    duration = models.DurationField(null=True, unique=True)
+    email = models.EmailField(null=True)
+    file = models.FileField(null=True)
+    path = models.FilePathField(null=True)
+    float = models.FloatField(null=True)
+    image = models.ImageField(null=True)
+    address = models.GenericIPAddressField(null=True, unique=True)
+    json = models.JSONField(null=True)
+    positive = models.PositiveIntegerField(null=True)
+    positive_big = models.PositiveBigIntegerField(null=True)
+    positive_small = models.PositiveSmallIntegerField(null=True, unique=True)
+    slug = models.SlugField(null=True)
+    small = models.SmallIntegerField(db_default=3)
+    text = models.TextField(null=True)
+    time = models.TimeField(null=True, unique=True)
+    url = models.URLField(null=True)
+    uuid = models.UUIDField(null=True, unique=True)
+    words = WordsField(default=list)
+    double = models.GeneratedField(
+        expression=F("small") * 2, output_field=models.IntegerField(), db_persist=True
+    )
+
+
+class Author(Rare):
+    name = models.CharField(max_length=20, unique=True)
+
+    def __bool__(self):
+        return False  # As a model with __len__ may be.
+
+
+class Profile(Rare):
+    author = models.OneToOneField(Author, models.CASCADE, primary_key=True)
+    bio = models.TextField(default="")
+
+
+class Shelf(Rare):
+    """Notes how its instances were made."""
+
+    @classmethod
+    def from_db(cls, db, field_names, values, **options):
+        shelf = super().from_db(db, field_names, values, **options)
+        shelf.loaded = dict(zip(field_names, values, strict=True))
+        return shelf
+
+
+class TenantManager(models.Manager):
+    def get_queryset(self):
+        return super().get_queryset().filter(tenant=tenant.get())
+
+
+class LivingManager(models.Manager):
+    def get_queryset(self):
+        return super().get_queryset().filter(deleted=False).annotate(next_page=F("page") + 1)
+
+
+class Book(Rare):
+    author = models.ForeignKey(Author, models.SET_DEFAULT, to_field="name", null=True, default=None)
+    shelves = models.ManyToManyField(Shelf, through="Place")
+    tenant = models.CharField(max_length=20, default="")
+    deleted = models.BooleanField(default=False)
+    page = models.IntegerField(default=0)
+
+    objects = TenantManager()
+    living = LivingManager()
+    cache_manager = "living"
+    cache_ttl = (40, 50)
+
+
+class TenantBook(Book):
+    cache_manager = None
+
+    class Meta:
+        proxy = True
+
+
+class Place(Rare):
+    book = models.ForeignKey(Book, models.CASCADE)
+    shelf = models.ForeignKey(Shelf, models.CASCADE)
+
+    class Meta(Rare.Meta):
+        unique_together = [("book", "shelf")]
+
+
+MODELS = [Specimen, Author, Profile, Shelf, Book, Place]
+
+if hasattr(models, "DB_CASCADE"):
+
+    class Forest(models.Model):
+        """Not watched."""
+
+        class Meta:
+            managed = False
+
+    class Tree(Rare):
+        forest = models.ForeignKey(Forest, models.DB_CASCADE)
+
+    class Nest(Rare):
+        tree = models.ForeignKey(Tree, models.DB_SET_NULL, null=True)
+
+    MODELS += [Forest, Tree, Nest]
