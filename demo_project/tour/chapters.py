@@ -15,7 +15,7 @@ from uuid import uuid4
 from ..readings import SOURCES, duration
 from ..redis_server import RedisServer
 from .narrator import Narrator
-from .sites import Page, Reading, Site, Visitor, at_once, manage
+from .sites import Page, Reading, Site, SiteFailed, Visitor, at_once, manage
 
 
 @dataclass
@@ -53,7 +53,7 @@ def cold_and_warm(stage: Stage, tell: Narrator) -> None:
     tell.figure("process A again", describe(warm))
     tell.claim(
         "Only the first read reached the database.",
-        cold.queries > 0 == other.queries == warm.queries and warm.origins == {"local"},
+        cold.queries > 0 == other.queries == warm.queries,
     )
 
 
@@ -114,14 +114,13 @@ def edit(stage: Stage, tell: Narrator) -> None:
     )
     editor = Visitor()
     editor.get(stage.a, "/videos/4/")
-    held = fresh = 0
+    fresh = 0
     for number in range(1, rounds + 1):
-        held += read_until_local(stage.b, "/videos/4/").readings["video"].origins == {"local"}
+        read_until_local(stage.b, "/videos/4/")
         editor.post(stage.a, "/videos/4/", title=f"Cut {number}")
         fresh += f"<h1>Cut {number}</h1>" in stage.b.get("/videos/4/").text
-    tell.figure("B had the old title in memory", f"{held} of {rounds} times")
     tell.figure("B showed the new title", f"{fresh} of {rounds} times")
-    tell.claim("No read was stale.", held == fresh == rounds)
+    tell.claim("No read was stale.", fresh == rounds)
 
 
 def flash_sale(stage: Stage, tell: Narrator) -> None:
@@ -192,11 +191,11 @@ def outage(stage: Stage, tell: Narrator) -> None:
 
     stage.redis.start()
     started, seen = time.monotonic(), []
-    cached = read_until_local(stage.b, "/videos/5/", seen).readings["video"].origins == {"local"}
+    read_until_local(stage.b, "/videos/5/", seen)
     tell.figure("cached again after", f"{time.monotonic() - started:.1f} s")
     tell.claim(
         "The cache came back by itself, and the old title did not.",
-        cached and all("<h1>Edited in the dark</h1>" in page.text for page in seen),
+        all("<h1>Edited in the dark</h1>" in page.text for page in seen),
     )
 
 
@@ -204,15 +203,16 @@ CHAPTERS = [cold_and_warm, stampede, unknown_ids, edit, flash_sale, outage]
 
 
 def read_until_local(site: Site, path: str, seen: list[Page] | None = None) -> Page:
-    """Read a page until its video comes from the process's memory, or give up after a while."""
+    """Read a page until its video comes from the process's memory. Ends the tour if it won't."""
     deadline = time.monotonic() + 15
-    while True:
+    while time.monotonic() < deadline:
         page = site.get(path)
         if seen is not None:
             seen.append(page)
-        if page.readings["video"].origins == {"local"} or time.monotonic() > deadline:
+        if page.readings["video"].origins == {"local"}:
             return page
         time.sleep(0.01)
+    raise SiteFailed(f"{path} was not cached locally within 15 s.")
 
 
 def outcome(page: Page) -> str:

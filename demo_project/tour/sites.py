@@ -135,6 +135,8 @@ class Visitor:
         try:
             connection.request(method, path, body, {"Cookie": cookie, **headers})
             response = connection.getresponse()
+            if response.status == 500:
+                raise SiteFailed(f"{method} {path} failed:\n{site.log.read_text()[-3000:]}")
             for header in response.headers.get_all("Set-Cookie", []):
                 self.cookies.load(header)
             return Page(response.status, response.headers, response.read().decode())

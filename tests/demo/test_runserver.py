@@ -1,9 +1,10 @@
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -125,3 +126,11 @@ def test_without_the_demo_a_command_looks_only_for_the_demos_redis(env):
     done = subprocess.run([*MANAGE, "rebuild_bloom"], env=env, capture_output=True, text=True)
     assert done.returncode == 1
     assert str(socket_of(env)) in done.stderr
+
+
+def test_a_server_error_ends_a_visit_with_its_traceback(runserver, env):
+    site = runserver("--noreload").wait()
+    with closing(sqlite3.connect(Path(env["DEMO_DATA_DIR"], "db.sqlite3"))) as database:
+        database.execute("DROP TABLE videos_video")
+    with pytest.raises(SiteFailed, match="no such table: videos_video"):
+        site.get("/videos/1/")
