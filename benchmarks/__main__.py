@@ -1,0 +1,35 @@
+import argparse
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from . import chart, peers, site, width
+from .workers import private_servers
+
+PARTS = ("peers", "width", "site")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {PARTS}; the default is all")
+    parser.add_argument("--only", default="", help="run just the lines whose names contain this")
+    parser.add_argument("--chart", type=Path, help="draw the warm reads into this SVG file")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"unknown part: {', '.join(unknown)}")
+    parts = options.parts or PARTS
+    print(f"Python {platform.python_version()}, Django {version('django')}, {os.cpu_count()} cores")
+    with private_servers() as servers:
+        if "peers" in parts:
+            results = peers.run(servers, options.only)
+            if options.chart:
+                options.chart.write_text(chart.draw(results))
+        if "width" in parts:
+            width.run(servers, options.only)
+        if "site" in parts:
+            site.run(servers, options.only)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Load a server on this machine for a fixed time, and check every title that it returns."""
+
+import asyncio
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import accumulate
+from random import Random
+from statistics import quantiles
+from time import perf_counter, time_ns
+
+VIDEOS = 2000
+CONNECTIONS = 8
+WARM_UP, MEASURED = 6, 6  # Seconds.
+WRITES, UNKNOWN = 0.05, 0.05
+
+_PKS = range(1, VIDEOS + 1)
+_ZIPF = list(accumulate(1 / rank for rank in _PKS))
+
+
+@dataclass
+class Tally:
+    latencies: list[float] = field(default_factory=list)
+    queries: int = 0
+    stale: int = 0
+
+    @property
+    def rate(self) -> float:
+        return len(self.latencies) / MEASURED
+
+    @property
+    def p99(self) -> float:
+        return quantiles(self.latencies, n=100)[-1]
+
+
+class Visitors:
+    def __init__(self, port: int, seed: int) -> None:
+        self.port = port
+        self.random = Random(seed)
+        self.tally = Tally()
+        #: For each video, when each edit was acknowledged and the title that it set.
+        self.edits: dict[int, list[tuple[float, str]]] = defaultdict(list)
+        self.editing: set[int] = set()
+
+    async def visit(self, measure_from: float) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+        while (sent := perf_counter()) < measure_from + MEASURED:
+            [pk], luck = self.random.choices(_PKS, cum_weights=_ZIPF), self.random.random()
+            # One edit of a video at a time, so that their order is known. Later titles sort later.
+            title = f"~{time_ns()}" if luck < WRITES and pk not in self.editing else None
+            if title:
+                self.editing.add(pk)
+            elif luck > 1 - UNKNOWN:
+                pk = self.random.randrange(10**8, 10**9)
+            line = f"POST /{pk}?title={title}" if title else f"GET /{pk}"
+            page = await _exchange(reader, writer, line)
+            if title:
+                self.edits[pk].append((perf_counter(), title))
+                self.editing.remove(pk)
+            if sent > measure_from:
+                self.tally.latencies.append(perf_counter() - sent)
+                self.tally.queries += page["queries"]
+                missing = pk <= VIDEOS and not page["videos"]
+                self.tally.stale += missing or any(
+                    self.is_stale(*row[:2], sent) for row in page["videos"]
+                )
+        writer.close()
+
+    def is_stale(self, pk: int, title: str, sent: float) -> bool:
+        return title < next((new for done, new in reversed(self.edits[pk]) if done < sent), "")
+
+
+async def _exchange(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, line: str) -> dict:
+    writer.write(f"{line} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 0\r\n\r\n".encode())
+    head = await reader.readuntil(b"\r\n\r\n")
+    if not head.startswith(b"HTTP/1.1 200"):
+        raise RuntimeError(f"{line} failed: {head.decode()}")
+    return json.loads(
+        await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+    )
+
+
+async def _wait_for(port: int) -> None:
+    while True:
+        try:
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        except OSError:
+            await asyncio.sleep(0.1)
+        else:
+            await _exchange(reader, writer, "GET /1")
+            writer.close()
+            await asyncio.sleep(2)  # For the other worker, or the first would get every connection.
+            return
+
+
+async def load(port: int, seed: int) -> Tally:
+    async with asyncio.timeout(60 + WARM_UP + MEASURED):
+        await _wait_for(port)
+        visitors, measure_from = Visitors(port, seed), perf_counter() + WARM_UP
+        await asyncio.gather(*(visitors.visit(measure_from) for _ in range(CONNECTIONS)))
+    return visitors.tally
