@@ -33,7 +33,7 @@ def draw(results: Sequence[Result]) -> str:
         for line, (seconds, colour, label) in enumerate(bars):
             y, length = top + line * 18, max(BARS * seconds / max(ours, theirs), 1)
             parts += [
-                f'<rect x="{LABELS}" y="{y}" width="{length:.1f}" height="15" rx="2" fill="{colour}"/>',
+                f'<rect x="{LABELS}" y="{y}" width="{length:.1f}" height="15" fill="{colour}"/>',
                 f'<text x="{LABELS + length + 6:.1f}" y="{y + 12}">{escape(label)}</text>',
             ]
     return "\n".join([*parts, "</svg>\n"])

@@ -4,6 +4,7 @@ import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from itertools import count, cycle
 from random import Random
 from statistics import median
@@ -13,10 +14,11 @@ from typing import Any
 from django.conf import settings
 from django.db import connection, transaction
 from django.test import override_settings
-from vistack_cache.atomics import BufferedCounter, RateLimit, Stock, idempotency
+from django.utils import timezone
 
 import vistack_cache
 from vistack_cache import cached, cached_get_many_or_load, cached_get_or_load, invalidate
+from vistack_cache.atomics import BufferedCounter, RateLimit, Stock, idempotency
 from vistack_cache.cache.runtime import invalidate_everything
 from vistack_cache.conf import config
 
@@ -130,7 +132,7 @@ def writes() -> list[Line]:
     numbers = count()
     keys = tuple(f"key:{number}" for number in range(10_000))
     sale, plays = Stock("sale"), BufferedCounter(Video, "plays")
-    sale.open(total=10**9)
+    sale.open(total=10**9, ends=timezone.now() + timedelta(hours=1))
     return [
         both("invalidate, 1 key", vistack_cache, "invalidate", lambda: keys[:1]),
         both("invalidate, 10,000 keys", vistack_cache, "invalidate", lambda: keys),
@@ -152,6 +154,8 @@ def scale() -> list[Line]:
 
 
 def _models() -> Iterator[tuple[str, str]]:
+    for model in MANY:
+        model.cached.get(pk=1)
     turns = cycle(MANY)
     yield (
         "Warm get, over 200 watched models",

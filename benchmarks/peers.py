@@ -63,6 +63,15 @@ CONTESTS = [
         "100 warm rows", 8, ("our_rows",), VCACHE, [("backend_rows", True), ("backend_rows", False)]
     ),
     Contest("Warm async row", 20, ("our_async_row",), VCACHE, [("backend_async_row",)]),
+    Contest("Lone row", None, ("alone", "our_row"), VCACHE, [("backend_row", "pickle")]),
+    Contest("Lone flat dict", None, ("alone", "our_value", "flat"), VCACHE, values("flat")),
+    Contest(
+        "Redis hit, local tier off",
+        None,
+        ("our_row_from_redis",),
+        "a bare socket",
+        [("bare_round_trip",)],
+    ),
     Contest(
         "Redis hit, local tier off",
         1.2,

@@ -1,10 +1,12 @@
 """The same work through each library. Each is called as directly as it allows."""
 
+import socket
 import threading
 import time
 from collections.abc import Callable
 from itertools import count
 from typing import Any
+from urllib.parse import urlsplit
 
 import redis
 from django.conf import settings
@@ -101,6 +103,20 @@ def backend_async_row() -> Trial:
 def our_row_from_redis() -> Trial:
     override_settings(VISTACK_CACHE=settings.VISTACK_CACHE | {"LOCAL_MAX_BYTES": 0}).enable()
     return our_row()
+
+
+def alone(trial: str, *args: str) -> Trial:
+    """As when no other hit has come just before, so that each one makes the system call."""
+    from vistack_cache.cache import local
+
+    local.GLANCE = 0.0
+    return globals()[trial](*args)
+
+
+def bare_round_trip() -> Trial:
+    port = urlsplit(settings.CACHES["default"]["LOCATION"]).port
+    line = socket.create_connection(("127.0.0.1", port))
+    return repeated(lambda: line.sendall(b"GET nothing\r\n") or line.recv(100))
 
 
 # Writes and other queries

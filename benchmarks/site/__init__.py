@@ -20,7 +20,7 @@ from .client import VIDEOS, Tally, load
 LIBRARIES = ["no cache", "django-redis", "django-cacheops", OURS]
 PROGRAMS = {
     "gunicorn": "demo_project.wsgi --workers 2 --threads 4 --log-level error --bind 127.0.0.1:{}",
-    "uvicorn": "demo_project.asgi:application --workers 2 --log-level error --lifespan off --port {}",
+    "uvicorn": "demo_project.asgi:application --workers 2 --log-level error --port {}",
 }
 ROUNDS = 3
 

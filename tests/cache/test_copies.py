@@ -57,6 +57,13 @@ def test_an_object_met_twice_stays_one_object():
     assert copy[2] is copy
 
 
+def test_so_does_a_record_that_is_listed_twice_or_also_elsewhere():
+    record = {"a": 1}
+    twice, elsewhere = copier([record, record])[0](), copier(([record], record))[0]()
+    assert twice[0] is twice[1] is not record
+    assert elsewhere[0][0] is elsewhere[1] is not record
+
+
 @pytest.mark.parametrize("value", [OrderedDict(a=[1]), defaultdict(list, a=[1])])
 def test_a_subclass_keeps_its_type(value):
     copy = copier(value)[0]()

@@ -7,6 +7,7 @@ import pytest
 from tests.support.loaders import Loader, forget_locally, origins
 from tests.support.waiting import eventually, in_thread
 from vistack_cache import cached_get_many_or_load, cached_get_or_load, invalidate
+from vistack_cache.cache import local, outbox
 from vistack_cache.cache.local import LocalTier, tier
 from vistack_cache.cache.read import Read
 
@@ -119,3 +120,17 @@ def test_tenants_share_no_entries_and_all_invalidations(settings):
     assert in_both() == [("local", "a"), ("local", "b")]
     invalidate("k")
     assert in_both() == [("loader", "a"), ("loader", "b")]
+
+
+def test_a_writer_outwaits_the_look_that_a_reader_may_still_rely_on(spawn, monkeypatch):
+    """With the two stretched from microseconds to where a test can see them."""
+    other = spawn()
+    other.call(stretch_glance)
+    monkeypatch.setattr(local, "GLANCE", 0.2)
+    for _ in range(2):
+        assert [read(), read()] == ["loader", "local"]
+        other.call(invalidate, "k")
+
+
+def stretch_glance():
+    outbox.GLANCE = 0.2

@@ -4,6 +4,8 @@ from django.db import models
 
 from vistack_cache.models import CachedModelMixin
 
+from . import rare  # noqa: F401  Child processes must have the same models to share entries.
+
 
 class Channel(CachedModelMixin, models.Model):
     name = models.CharField(max_length=50, default="")

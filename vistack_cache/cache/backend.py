@@ -1,7 +1,7 @@
 """The cache's Redis: how its keys are spelled, and whether it can be believed right now."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from math import ceil, inf
 from secrets import token_hex
@@ -48,8 +48,10 @@ class Backend:
     def __init__(self, store: Store, partition: str) -> None:
         self.store = store
         address = store.address
-        self._alias = settings.CACHES[address.alias]
-        self._key_function = get_key_func(self._alias.get("KEY_FUNCTION"))
+        alias = settings.CACHES[address.alias]
+        self._key_function = get_key_func(alias.get("KEY_FUNCTION"))
+        self._key_arguments = address.key_prefix, alias.get("VERSION", 1)
+        self._stem = f"vistack{partition}:{FORMAT}:"
         self.partition = partition
         prefix = f"{names.safe(address.key_prefix)}:vistack{partition}:"
         self.home = prefix + "{v}:"
@@ -67,9 +69,7 @@ class Backend:
         self.lock = threading.RLock()
 
     def entry_prefix(self, space: str) -> str:
-        key = f"vistack{self.partition}:{FORMAT}:{space}"
-        prefix, version = self.store.address.key_prefix, self._alias.get("VERSION", 1)
-        return str(self._key_function(key, prefix, version))
+        return f"{self._key_function(self._stem + space, *self._key_arguments)}:"
 
     def now(self) -> float:
         return monotonic() + self.clock_offset
@@ -99,26 +99,35 @@ class Backend:
                 self.trusted_from = 0.0
 
     def send(
-        self, commands: Sequence[Command], put: Sequence[Command] = (), get: Sequence[str] = ()
-    ) -> Op[tuple[list[Any], list[bytes | None]]]:
-        """Store entries, run commands on the home slot, then fetch entries.
+        self,
+        commands: Sequence[Command] = (),
+        put: Sequence[Command] = (),
+        get: Sequence[str] = (),
+        versions: Collection[str] = (),
+    ) -> Op[tuple[list[Any], list[Any]]]:
+        """Store entries, run commands on the home slot, then fetch entries and versions.
 
-        Returns the commands' replies and the entries. On one server it is one round trip.
+        Returns the commands' replies, and the entries followed by the versions. On one server it
+        is one round trip.
         """
         if monotonic() < self.trusted_from:
             raise Unavailable(self.trouble)
         store, incarnation = self.store, self.incarnation
-        blobs: list[bytes | None] = []
+        is_spread = bool(store.topology.slots)
+        keys = [self.home + name for name in versions]
+        if not is_spread:
+            keys[:0] = get
+        at_home = [*commands, ("MGET", *keys)] if keys else commands
         try:
-            if store.topology.slots:
+            if is_spread:
                 yield from store.scatter(put)
-                replies = yield from store.execute(self.home, commands)
+                put = ()
+            replies = yield from store.execute(self.home, [*put, *at_home] if put else at_home)
+            values = replies.pop() if keys else []
+            del replies[: len(put)]
+            if is_spread:
                 fetched = yield from store.scatter([("MGET", name) for name in get])
-                blobs = [reply and reply[0] for reply in fetched]
-            elif get:
-                *replies, blobs = yield from store.execute(self.home, [*commands, ("MGET", *get)])
-            else:
-                replies = (yield from store.execute(self.home, [*put, *commands]))[len(put) :]
+                values[:0] = [reply and reply[0] for reply in fetched]
             if store.topology.node_for(self.home).incarnation != incarnation:
                 raise Unavailable("Another server, or another run of it, has answered.")
         except Full:
@@ -126,10 +135,7 @@ class Backend:
         except Unavailable as error:
             self.distrust(error)
             raise
-        return replies, blobs
-
-    def reading(self, versions: Iterable[str]) -> Command:
-        return ("MGET", *map(self.home.__add__, versions))
+        return replies, values
 
     def pinning(self, versions: Sequence[str], ttl: float) -> list[Command]:
         """Commands that return these versions, in order, making those that are missing."""

@@ -81,4 +81,5 @@ inherited: ContextVar[Sequence[Transaction]] = ContextVar("vistack_cache.transac
 
 
 def in_written_transaction() -> bool:
-    return any(each.has_written() for each in (*thread.transactions, *inherited.get()))
+    own, others = thread.transactions, inherited.get()
+    return bool(own or others) and any(each.has_written() for each in (*own, *others))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from sys import getsizeof
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -23,7 +23,7 @@ _IMMUTABLE = frozenset(
     | {datetime.date, datetime.time, datetime.datetime, datetime.timedelta}
 )
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__")
-_MOST_CONTAINERS = 5000  # Planning for more would cost more than it saves.
+_MOST_CONTAINERS = 300  # Planning for more would cost more than it saves.
 _STEP_BYTES = 200
 
 
@@ -45,6 +45,7 @@ def copier(value: object, payload: bytes | None = None) -> tuple[Copier, int]:
 class _Planner:
     def __init__(self) -> None:
         self.size = 0
+        self.containers = 0
         self.seen: set[int] = set()
 
     def plan(self, value: Any) -> Copier | None:
@@ -59,10 +60,13 @@ class _Planner:
             as_list = _patched(list(value).copy, steps)
             return lambda: tuple(as_list())
         # An object met twice must be one object in the copy too.
-        if id(value) in self.seen or len(self.seen) > _MOST_CONTAINERS:
+        self.containers += 1
+        if id(value) in self.seen or self.containers > _MOST_CONTAINERS:
             raise _Intricate
         self.seen.add(id(value))
         self.size += _STEP_BYTES
+        if kind is list and self._are_flat_dicts(value):
+            return lambda: list(map(dict.copy, value))
         if kind is list:
             return _patched(value.copy, self._steps(enumerate(value), value))
         if kind in (dict, set, frozenset):
@@ -73,6 +77,20 @@ class _Planner:
         if kind is ModelState or (isinstance(value, Model) and _pickles_plainly(kind)):
             return partial(_instance, kind, self.plan(vars(value)))
         raise _Intricate
+
+    def _are_flat_dicts(self, items: list[Any]) -> bool:
+        """Records, as from ``values()``. However many, they are checked without a loop of ours."""
+        if set(map(type, items)) != {dict}:
+            return False
+        ids = set(map(id, items))
+        keys = list(chain.from_iterable(items))
+        leaves = [*dict(zip(map(id, keys), keys, strict=True)).values()]
+        leaves += chain.from_iterable(map(dict.values, items))
+        if len(ids) < len(items) or ids & self.seen or not _IMMUTABLE.issuperset(map(type, leaves)):
+            return False
+        self.seen |= ids
+        self.size += sum(map(getsizeof, chain(items, leaves)))
+        return True
 
     def _steps(
         self, places: Iterable[tuple[Any, Any]], items: Collection[Any]

@@ -45,10 +45,7 @@ def decode(blob: bytes | None) -> Entry | None:
         return None
     try:
         payload, versions, refresh_at, expires_at = pickle.loads(blob)
-        return (
-            Entry(payload, versions, float(refresh_at), float(expires_at))
-            if versions[NAMESPACE]
-            else None
-        )
+        entry = Entry(payload, versions, float(refresh_at), float(expires_at))
+        return entry if versions[NAMESPACE] else None
     except Exception:  # Unpickling garbage can raise anything.
         return None

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from math import inf
-from time import monotonic
+from time import get_clock_info, monotonic
 from typing import Any
 
 from ..exceptions import Unavailable
@@ -20,10 +20,13 @@ MISS: Any = object()
 
 #: How long one heartbeat vouches for the tier, counted from when it was sent.
 LEASE = 1.0
+#: One look at the subscription serves every hit for this long, which spares a run of hits most of
+#: its system calls. Nothing is lost: a writer stays in its call as long, after its notice has left.
+GLANCE = 0.000_010 if get_clock_info("monotonic").resolution < 0.000_001 else 0.0
 
 # Measured with tracemalloc: an item with its slot, and each version's place in the index.
-_ITEM_BYTES = 420
-_VERSION_BYTES = 230
+_ITEM_BYTES = 600
+_VERSION_BYTES = 280
 _RECENT_NOTICES = 5000
 _MOST_NOTICES_AT_ONCE = 20_000
 
@@ -52,6 +55,7 @@ class LocalTier:
         self.has_news: Callable[[], object] = bool
         self.draining = False
         self.leased_until = 0.0
+        self.current_until = 0.0
         #: Counts notices. A reader notes it before it asks Redis, and shows it to ``admit``.
         self.mark = 0
         #: The namespace version of all the items.
@@ -62,17 +66,22 @@ class LocalTier:
 
     def get(self, space: str, key: Hashable) -> Any:
         """A copy of the value, or ``MISS``."""
-        if scope.get() is None:
+        now = monotonic()
+        if scope.get() is not None:
+            return MISS
+        if now >= self.current_until or thread.transactions or inherited.get():
             now = self._catch_up()
-            item = self.items.get((space if self.qualify is None else self.qualify(space), key))
-            if item is not None and now < item.until:
-                item.used = True
-                item.counts.local_hits += 1
-                return item.copy()
-        return MISS
+        item = self.items.get((space if self.qualify is None else self.qualify(space), key))
+        if item is None or now >= item.until:
+            return MISS
+        item.used = True
+        item.counts.local_hits += 1
+        return item.copy()
 
     def get_many(self, space: str, keys: Iterable[Hashable]) -> dict[Any, Any]:
         """Copies of the values that are here. The caller has looked at its scope."""
+        if self.subscription is None:
+            return {}
         now = self._catch_up()
         space = space if self.qualify is None else self.qualify(space)
         find = self.items.get
@@ -87,13 +96,18 @@ class LocalTier:
 
     def _catch_up(self) -> float:
         """Apply the notices that have arrived. Returns the time, or infinity to refuse all."""
-        if (thread.transactions or inherited.get()) and in_written_transaction():
+        if in_written_transaction():
             return inf
+        now = monotonic()
+        if now < self.current_until:
+            return now
         # In this order: a thread that has emptied the socket may not have applied what it read.
         if self.has_news() or self.draining:
             self.drain()
-        now = monotonic()
-        return now if now < self.leased_until else inf
+        if now >= self.leased_until:
+            return inf
+        self.current_until = now + GLANCE
+        return now
 
     # Admitting and evicting
 

@@ -1,13 +1,14 @@
 """Send invalidations, and hold back those that cannot be sent."""
 
 from contextlib import suppress
+from time import monotonic
 
 from ..exceptions import Full, Unavailable
 from ..store import Command, Node, Op, Refused
 from . import bloom
 from .backend import Backend
 from .changes import Changes
-from .local import tier
+from .local import GLANCE, tier
 from .names import NAMESPACE
 
 #: A longer backlog is replaced by one invalidation of everything.
@@ -84,3 +85,7 @@ class Outbox:
             # Redis answers a publisher before it writes to the subscribers. By the time it has
             # answered once more, the notice has left for all of them.
             yield from backend.store.execute(backend.home, [("PING",)], probe)
+            # And after this, no reader relies on a look that it took before the notice.
+            until = monotonic() + GLANCE
+            while monotonic() < until:
+                pass  # A sleep would take several times as long.

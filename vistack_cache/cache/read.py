@@ -92,15 +92,24 @@ class Read:
         self.claimed = self.arrived
 
     def run(self, keys: Sequence[Hashable]) -> Op[None]:
-        source = self.source
-        missing = [
-            Wanted(
-                key, f"{self.prefix}:{source.spell(key)}", [NAMESPACE, *source.dependencies(key)]
+        source, hints = self.source, self.runtime.hints
+        missing = []
+        names: set[str] = set()
+        for key in keys:
+            each = Wanted(
+                key, self.prefix + source.spell(key), [NAMESPACE, *source.dependencies(key)]
             )
-            for key in keys
-        ]
+            missing.append(each)
+            names.update(each.needs, hints.get(each.name, ()))
         try:
-            missing = yield from self.ask_redis(missing)
+            mark = tier.mark
+            _, values = yield from self.backend.send(
+                get=[each.name for each in missing], versions=names
+            )
+            versions = dict(zip(names, values[len(keys) :], strict=False))
+            missing = yield from self.examine(
+                missing, values[: len(keys)], versions, mark, self.arrived
+            )
             if missing and self.answers.scope.load is None:
                 missing = yield from self.ask_bloom(missing)
         except Unavailable:
@@ -109,17 +118,6 @@ class Read:
             yield from self.fly(missing)
 
     # Redis
-
-    def ask_redis(self, wanted: list[Wanted]) -> Op[list[Wanted]]:
-        names: set[str] = set()
-        for each in wanted:
-            names.update(each.needs, self.runtime.hints.get(each.name, ()))
-        mark, asked = tier.mark, moment()
-        [values], blobs = yield from self.backend.send(
-            [self.backend.reading(names)], get=[each.name for each in wanted]
-        )
-        versions = dict(zip(names, values, strict=True))
-        return (yield from self.examine(wanted, blobs, versions, mark, asked))
 
     def examine(
         self,
@@ -140,7 +138,7 @@ class Read:
                 unknown.update(name for name in entry.versions if name not in versions)
                 self.runtime.remember(each.name, entry.versions)
         if unknown:
-            [values], _ = yield from backend.send([backend.reading(unknown)])
+            _, values = yield from backend.send(versions=unknown)
             versions = versions | dict(zip(unknown, values, strict=True))
         now, holding = backend.now(), versions.items()
         missing = []
@@ -346,8 +344,9 @@ class Read:
         mark, asked = tier.mark, moment()
         with suppress(Unavailable):
             if everything:
-                commands = [backend.reading(everything), *locks.releasing()]
-                (held, *_), _ = yield from backend.send(commands, put=list(put.values()))
+                _, held = yield from backend.send(
+                    locks.releasing(), [*put.values()], versions=everything
+                )
                 holding = dict(zip(everything, held, strict=True))
         for each in wanted:
             if entry := entries.get(each.name):

@@ -149,7 +149,7 @@ class Runtime:
         # The DEL finds out a server that could take no invalidation: one that has turned read-only,
         # or, because it names two keys, one that is handing the home slot over.
         deletion = ("DEL", backend.home + "pulse:1", backend.home + "pulse:2")
-        pulse = [deletion, backend.reading([NAMESPACE]), ("TIME",)]
+        pulse = [deletion, ("MGET", backend.home + NAMESPACE), ("TIME",)]
         _, [namespace], (seconds, micros) = run(backend.store.execute(backend.home, pulse, True))
         backend.clock_offset = int(seconds) + int(micros) / 1e6 - monotonic()
         backend.recognise(backend.home_node())

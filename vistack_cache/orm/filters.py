@@ -40,7 +40,7 @@ class ModelFilter(Filter):
             .order_by(*order)
             .values_list("pk", flat=True)
         )
-        spell = str if len(key) == 1 and key[0].is_integer else self.family.token
+        spell = str if len(key) == 1 and key[0].key_type is int else self.family.token
         page = list(pks[:_PAGE])
         while page:
             yield [token for token in map(spell, page) if token]

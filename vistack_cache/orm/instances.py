@@ -1,6 +1,6 @@
 """Make model instances from stored column values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from inspect import getattr_static
 from sys import getsizeof
 from typing import Any
@@ -16,6 +16,8 @@ _CONSTRUCTION = ("__new__", "__init__", "__setattr__", "from_db")
 # On a new instance, assigning through these only fills __dict__.
 _PASSIVE_DESCRIPTORS = (ForeignKeyDeferredAttribute, FileDescriptor, ImageFileDescriptor)
 _CLOSURE_BYTES = 350
+
+_new = object.__new__
 
 
 class Instances:
@@ -35,31 +37,28 @@ class Instances:
         )
 
     def make(self, values: Sequence[Any]) -> Model:
-        attributes = dict(zip(self.columns, values, strict=True))
-        return self._maker(lambda: attributes)()  # type: ignore[no-any-return]
+        return self._builder()(dict(zip(self.columns, values, strict=True)))
 
     def copier(self, values: Sequence[Any]) -> tuple[Copier, int]:
         # With a place for _state already, so that no copy has to grow to take it.
         attributes, size = copier(dict(zip(self.columns, values, strict=True), _state=None))
-        return self._maker(attributes), max(size - self._shared_bytes, size // 2) + _CLOSURE_BYTES
+        build = self._builder()
+        return lambda: build(attributes()), max(
+            size - self._shared_bytes, size // 2
+        ) + _CLOSURE_BYTES
 
-    def _maker(self, attributes: Copier) -> Copier:
-        model, alias, new = self.model, self.alias, object.__new__
-        if (
-            not self._is_ordinary
-            or signals.pre_init.has_listeners(model)
-            or signals.post_init.has_listeners(model)
-        ):
-            return lambda: self._through_from_db(attributes())
+    def _builder(self) -> Callable[[dict[str, Any]], Model]:
+        for signal in (signals.pre_init, signals.post_init):
+            if signal.receivers and signal.has_listeners(self.model):
+                return self._through_from_db
+        return self._directly if self._is_ordinary else self._through_from_db
 
-        def make() -> Model:
-            instance = new(model)
-            instance.__dict__ = own = attributes()
-            own["_state"] = state = ModelState()
-            state.db, state.adding, state.fields_cache = alias, False, {}
-            return instance
-
-        return make
+    def _directly(self, attributes: dict[str, Any]) -> Model:
+        attributes["_state"] = state = ModelState()
+        state.db, state.adding, state.fields_cache = self.alias, False, {}
+        instance = _new(self.model)
+        instance.__dict__ = attributes
+        return instance
 
     def _through_from_db(self, attributes: dict[str, Any]) -> Model:
         instance = self.model.from_db(

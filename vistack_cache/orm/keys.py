@@ -50,7 +50,8 @@ class Column:
         self.plain = self._name is not _unnamed and _is_djangos(
             target, "get_prep_value", "to_python"
         )
-        self.is_integer = self.plain and self._name is _integer
+        #: The type of those values that are prepared already.
+        self.key_type = _KEY_TYPES.get(self._name, str) if self.plain else None
 
     def token(self, value: object) -> str | None:
         """The same for all values that the database may find equal, or ``None`` if unsure."""
@@ -112,3 +113,6 @@ def _date(value: object) -> str | None:
 
 def _unnamed(value: object) -> None:
     return None
+
+
+_KEY_TYPES: dict[object, type] = {_integer: int, _uuid: UUID, _date: date}

@@ -59,7 +59,7 @@ class Lookup:
         self.columns = [Column(field) for field in fields]
         self.is_pk = list(fields) == list(model._meta.pk_fields)
         self.is_plain = len(fields) == 1 and self.columns[0].plain
-        self.is_integer = self.is_plain and self.columns[0].is_integer
+        self.key_type = self.columns[0].key_type if self.is_plain else None
         #: The space of its entries for each database.
         self.spaces = _Spaces(self)
 
@@ -69,6 +69,8 @@ class Lookup:
 
     def key(self, values: Sequence[Any]) -> Hashable:
         """One key however the values are written. Raises what the ORM would for a bad value."""
+        if type(values[0]) is self.key_type:
+            return values[0]
         values = [
             _value_of(column, value) for column, value in zip(self.columns, values, strict=True)
         ]
@@ -87,7 +89,7 @@ class Lookup:
     def keys(self, values: Iterable[Any]) -> list[Any]:
         """The distinct keys for many values of a lookup's one field, or of a composite pk."""
         keys = list(values)
-        if not (self.is_integer and set(map(type, keys)) <= {int}):
+        if not set(map(type, keys)) <= {self.key_type}:
             keys = [self.key(self.parts(value)) for value in keys if value is not None]
         return list(dict.fromkeys(keys))
 

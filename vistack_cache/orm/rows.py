@@ -27,7 +27,6 @@ class CachedRows(Generic[M]):
         self._alias: str | None = None
         self._related: tuple[Path, ...] = ()
         self._terms = terms_of[model]
-        self._by_integer = self._terms.by_integer
 
     def __repr__(self) -> str:
         return f"<{self.model._meta.label}.cached>"
@@ -74,13 +73,7 @@ class CachedRows(Generic[M]):
             raise unsupported(self.model, ["Q objects or positional arguments"])
         if self._related:
             return MISS
-        lookup = None
-        if len(terms) == 1:
-            [(name, key)] = terms.items()
-            if type(key) is int:
-                lookup = self._by_integer.get(name)
-        if lookup is None:
-            lookup, key = self._terms.parse(terms)
+        lookup, key = self._terms.parse(terms)
         row = tier.get(lookup.spaces[self._database()], key)
         if row is None:
             raise does_not_exist(self.model)

@@ -19,7 +19,7 @@ from .dependencies import family, prepare_all
 from .filters import filter_of
 from .instances import Instances
 from .keys import token_of
-from .lookups import Lookup
+from .lookups import Lookup, is_unfiltered
 
 _BIGINT = range(-(2**63), 2**64)
 _MOST_PARAMETERS = 60_000
@@ -67,6 +67,7 @@ class RowSource(ModelSource):
         super().__init__(lookup, alias)
         self.instances = Instances(lookup.model, alias, lookup.annotations)
         self.filter = filter_of(lookup.model) if lookup.is_pk else None
+        self._all_rows: QuerySet[Any, Any] | None = None
         place = self.instances.columns.index
         self._key_places = [place(column.field.attname) for column in lookup.columns]
         self._pk_places = [place(column.field.attname) for column in self.family.table.key]
@@ -111,7 +112,13 @@ class RowSource(ModelSource):
         return found
 
     def _rows(self) -> "QuerySet[Any, Any]":
-        return self.lookup.manager.using(self.alias).order_by().values_list(*self.instances.columns)
+        manager = self.lookup.manager
+        # Making it takes a third as long as the query, but a manager's own filter may hold a time.
+        if self._all_rows is None or not is_unfiltered(manager):
+            self._all_rows = (
+                manager.using(self.alias).order_by().values_list(*self.instances.columns)
+            )
+        return self._all_rows
 
     def _select_one(self, key: Any) -> dict[Any, Any]:
         rows = list(self.matching(self._rows(), key))
@@ -131,7 +138,7 @@ class RowSource(ModelSource):
             most = connections[self.alias].features.max_query_params or _MOST_PARAMETERS
             field, size = lookup.columns[0].field.attname, min(most, _MOST_PARAMETERS) - 50
             values = [lookup.values(key)[0] for key in keys]
-        if lookup.is_integer:  # Unlike "=", "IN" hands the database what it cannot hold.
+        if lookup.key_type is int:  # Unlike "=", "IN" hands the database what it cannot hold.
             kind = lookup.columns[0].target.get_internal_type()
             low, high = connections[self.alias].ops.integer_field_range(kind)
             values = [value for value in values if low <= value <= high]

@@ -18,12 +18,16 @@ class Terms:
         self.model = model
         #: By the names that callers have used: the lookup, and the names in its columns' order.
         self._by_names: dict[tuple[str, ...], tuple[Lookup, list[str]]] = {}
-        #: The same for one name, when an integer is its own key.
-        self.by_integer: dict[str, Lookup] = {}
+        #: The same for one name, where a value of the right type is its own key.
+        self._plain: dict[str, Lookup] = {}
         self._by_fields: dict[tuple[Any, ...], Lookup] = {}
 
     def parse(self, terms: dict[str, Any]) -> tuple[Lookup, Hashable]:
         """The lookup and the key for the keywords of ``get``."""
+        if len(terms) == 1:
+            [name] = terms
+            if (known := self._plain.get(name)) and type(key := terms[name]) is known.key_type:
+                return known, key
         lookup, order = self.unique(tuple(terms))
         values: Sequence[Any] = [terms[name] for name in order]
         if len(values) == 1:
@@ -43,8 +47,8 @@ class Terms:
             lookup = self.on(fields, manager_of(self.model))
             order = list(names) if len(names) == 1 else [named[field] for field in fields]
             self._by_names[names] = lookup, order
-            if lookup.is_integer:
-                self.by_integer[names[0]] = lookup
+            if lookup.is_plain:
+                self._plain[names[0]] = lookup
         return self._by_names[names]
 
     def foreign_key(self, names: Sequence[str]) -> Lookup:

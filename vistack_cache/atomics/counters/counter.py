@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
-from ...api.helpers import cached_get_many_or_load
-from ...cache.read import check_batch
+from ...cache import names, stats
+from ...cache.read import check_batch, read
+from ...cache.source import Source
+from ...cache.ttl import ttl_range
 from ...exceptions import Unavailable
+from ...orm.dependencies import family
 from ...store import Call, Op, arun, run
 from ..arguments import whole
 from .buffer import BATCH, Buffer
@@ -76,7 +79,7 @@ class BufferedCounter:
 
     def _get_many(self, pks: Iterable[object]) -> Op[dict[Any, int]]:
         # A QuerySet is evaluated here, which an event loop may not do.
-        listed = pks if isinstance(pks, list) else (yield Call(check_batch, pks, "pks"))
+        listed = (yield Call(check_batch, pks, "pks")) if isinstance(pks, QuerySet) else pks
         rows = list(dict.fromkeys(map(self._column.row, check_batch(listed, "pks"))))
         using = self._database()
         totals: dict[str, int] = {}
@@ -92,7 +95,7 @@ class BufferedCounter:
         try:
             before = yield from buffer.read(rows)
             batched = {row: each.place for row, each in before.items() if each.place.batch}
-            values = yield Call(self._values, using, [row for row in rows if row not in batched])
+            values = yield from self._values(using, [row for row in rows if row not in batched])
             if batched:
                 [batch] = {place.batch for place in batched.values()}
                 amounts = {row: place.in_batch for row, place in batched.items()}
@@ -100,26 +103,32 @@ class BufferedCounter:
             waiting = [row for row in rows if before[row]]
             after = (yield from buffer.read(waiting)) if waiting else {}
         except Unavailable:
-            totals |= yield Call(self._values, using, rows)
+            totals |= yield from self._values(using, rows)
             return []
         for row in values.keys() & before.keys():
             totals[row] = values[row] + before[row].pending + before[row].place.draining
         return [row for row in waiting if after[row].place != before[row].place]
 
-    def _values(self, using: str, rows: Sequence[str]) -> dict[str, int]:
+    def _values(self, using: str, rows: Sequence[str]) -> Op[dict[str, int]]:
         """The column, which is cached if the model is watched."""
-        column = self._column
-        if not column.is_watched():
-            return column.read(using, rows)
-        prefix = f"vistack_counter:{column.name_in(using)}:"
-
-        def load(keys: list[str]) -> dict[str, int]:
-            found = column.read(using, [key.removeprefix(prefix) for key in keys])
-            return {prefix + row: value for row, value in found.items()}
-
-        values = cached_get_many_or_load(
-            [prefix + row for row in rows],
-            load,
-            depends_on=lambda key: [(column.model, column.pk(key.removeprefix(prefix)))],
+        source = _ColumnSource(self._column, using)
+        found = yield from (
+            read(source, rows) if rows and self._column.is_watched() else source.load(rows)
         )
-        return {key.removeprefix(prefix): value for key, value in values.items()}
+        return {row: value for row, value in found.items() if value is not None}
+
+
+class _ColumnSource(Source):
+    def __init__(self, column: Column, using: str) -> None:
+        self.column = column
+        self.using = using
+        self.space = "counter:" + names.safe(column.name_in(using))
+        self.counts = stats.counts_for(f"{column.model._meta.label}.{column.field}")
+        self.ttl = ttl_range(None)
+
+    def dependencies(self, key: str) -> list[str]:
+        tables = family(self.column.model)
+        return tables.row(tables.token(self.column.pk(key)))
+
+    def load(self, keys: Sequence[str]) -> Op[dict[str, int]]:
+        return (yield Call(self.column.read, self.using, keys)) if keys else {}
