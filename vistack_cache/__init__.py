@@ -8,9 +8,10 @@ from .api.helpers import (
     cached_get_or_load,
 )
 from .api.invalidation import abloom_add, ainvalidate, bloom_add, invalidate
-from .cache.context import bypass, trace
+from .cache.context import Answer, bypass, trace
 
 __all__ = [
+    "Answer",
     "abloom_add",
     "acached_get_many_or_load",
     "acached_get_or_load",

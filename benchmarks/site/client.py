@@ -1,9 +1,10 @@
-"""Load a server on this machine for a fixed time, and check every title that it returns."""
+"""Load a server on this machine with a fixed run of requests, and check every title that it returns."""
 
 import asyncio
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 from random import Random
@@ -12,7 +13,7 @@ from time import perf_counter, time_ns
 
 VIDEOS = 2000
 CONNECTIONS = 8
-WARM_UP, MEASURED = 6, 6  # Seconds.
+WARM_UP, MEASURED = 2000, 4000  # Requests, so that every library meets an equally warm cache.
 WRITES, UNKNOWN = 0.05, 0.05
 
 _PKS = range(1, VIDEOS + 1)
@@ -24,10 +25,11 @@ class Tally:
     latencies: list[float] = field(default_factory=list)
     queries: int = 0
     stale: int = 0
+    seconds: float = 0
 
     @property
     def rate(self) -> float:
-        return len(self.latencies) / MEASURED
+        return len(self.latencies) / self.seconds
 
     @property
     def p99(self) -> float:
@@ -43,9 +45,17 @@ class Visitors:
         self.edits: dict[int, list[tuple[float, str]]] = defaultdict(list)
         self.editing: set[int] = set()
 
-    async def visit(self, measure_from: float) -> None:
+    async def crowd(self, requests: int) -> Tally:
+        self.tally = Tally()
+        started, turns = perf_counter(), iter(range(requests))
+        await asyncio.gather(*(self.visit(turns) for _ in range(CONNECTIONS)))
+        self.tally.seconds = perf_counter() - started
+        return self.tally
+
+    async def visit(self, turns: Iterator[int]) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
-        while (sent := perf_counter()) < measure_from + MEASURED:
+        for _ in turns:
+            sent = perf_counter()
             [pk], luck = self.random.choices(_PKS, cum_weights=_ZIPF), self.random.random()
             # One edit of a video at a time, so that their order is known. Later titles sort later.
             title = f"~{time_ns()}" if luck < WRITES and pk not in self.editing else None
@@ -58,13 +68,12 @@ class Visitors:
             if title:
                 self.edits[pk].append((perf_counter(), title))
                 self.editing.remove(pk)
-            if sent > measure_from:
-                self.tally.latencies.append(perf_counter() - sent)
-                self.tally.queries += page["queries"]
-                missing = pk <= VIDEOS and not page["videos"]
-                self.tally.stale += missing or any(
-                    self.is_stale(*row[:2], sent) for row in page["videos"]
-                )
+            self.tally.latencies.append(perf_counter() - sent)
+            self.tally.queries += page["queries"]
+            missing = pk <= VIDEOS and not page["videos"]
+            self.tally.stale += missing or any(
+                self.is_stale(*row[:2], sent) for row in page["videos"]
+            )
         writer.close()
 
     def is_stale(self, pk: int, title: str, sent: float) -> bool:
@@ -95,8 +104,8 @@ async def _wait_for(port: int) -> None:
 
 
 async def load(port: int, seed: int) -> Tally:
-    async with asyncio.timeout(60 + WARM_UP + MEASURED):
+    async with asyncio.timeout(180):
         await _wait_for(port)
-        visitors, measure_from = Visitors(port, seed), perf_counter() + WARM_UP
-        await asyncio.gather(*(visitors.visit(measure_from) for _ in range(CONNECTIONS)))
-    return visitors.tally
+        visitors = Visitors(port, seed)
+        await visitors.crowd(WARM_UP)
+        return await visitors.crowd(MEASURED)
