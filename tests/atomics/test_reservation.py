@@ -151,10 +151,23 @@ def test_release_waits_for_the_commit(either):
     assert sale.remaining() == 10
 
 
-def test_a_release_that_fails_after_the_commit_is_logged(proxy, caplog):
+def test_a_release_that_fails_after_the_commit_is_sent_again(proxy):
+    order(token="a")
     with transaction.atomic():
         sale.release("a")
         proxy.cut()
+    proxy.mend()
+    wait_for_repeats()
+    assert sale.remaining() == 10
+
+
+def test_a_release_without_redis_is_logged_and_lets_the_transaction_commit(proxy, caplog):
+    order(token="a")
+    proxy.cut()
+    with transaction.atomic():
+        Tag.objects.all().delete()
+        sale.release("a")
+    assert not Tag.objects.exists()
     assert "may keep 'a' until it is reconciled" in caplog.text
 
 
@@ -208,3 +221,12 @@ def test_a_cancelled_task_rolls_back_and_gives_them_back():
     async_to_sync(main)()
     assert not connection.in_atomic_block
     assert outcome() == (0, 0)
+
+
+def test_a_release_spares_a_token_that_is_ordered_again_before_the_commit():
+    order(token="a")
+    with transaction.atomic():
+        Tag.objects.all().delete()
+        sale.release("a")
+        order(token="a")
+    assert outcome() == (1, 1)

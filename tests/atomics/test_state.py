@@ -118,6 +118,25 @@ def test_each_test_of_a_test_case_starts_afresh_and_keeps_its_own_state(monkeypa
     assert (result.testsRun, result.failures, result.errors) == (2, [], [])
 
 
+@pytest.mark.django_db(transaction=True)
+def test_a_sale_from_set_up_test_data_serves_one_test_and_tells_the_next_why(monkeypatch):
+    class Case(TestCase):
+        @classmethod
+        def setUpTestData(cls):
+            sale.open(10, ends=ENDS)
+
+        def test_one(self):
+            sale.reserve(1)
+
+        test_two = test_one
+
+    monkeypatch.setattr(isolation, "under_test", lambda: True)
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(Case).run(unittest.TestResult())
+    [(test, traceback)] = result.errors
+    assert test.id().endswith("test_two")
+    assert "in setUp, not in setUpTestData" in traceback
+
+
 def test_only_unflushed_counts_have_no_ttl(stored, video):
     use_everything(video)
     for algorithm in ("fixed_window", "token_bucket"):

@@ -47,6 +47,15 @@ class Ledger:
             raise Unavailable("Redis lost the stock while it was being set. Open it again.")
         return result
 
+    def held_since(self, token: str) -> Op[int]:
+        """When the token last reserved or was released, or 0 if it never has."""
+        hold = yield from self.send(("HGET", self.key, f"t:{token}"))
+        return int(hold.split()[0]) if hold else 0
+
+    def free(self, token: str, since: int) -> Op[None]:
+        """Release the token, now or in the background, unless it was used after ``since``."""
+        return self.state.deliver(self.key, RELEASE([self.key], token, since))
+
     def reconcile(self, start: Start, load: LoadOrders, grace: float) -> Op[int]:
         """Whatever was reserved or released since ``start`` is newer than the orders, and stays."""
         ordered = _holds((yield Call(load)))

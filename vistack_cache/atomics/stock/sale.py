@@ -6,6 +6,7 @@ from typing import Any, TypeVar, overload
 
 from asgiref.sync import markcoroutinefunction
 
+from ...cache import isolation
 from ...durations import Seconds, seconds
 from ...exceptions import OffSale, OutsideWindow, OverLimit, SoldOut, TokenMismatch, Unavailable
 from ...log import logger, warn_sparingly
@@ -22,9 +23,7 @@ GRACE = 60
 KEPT_AFTER_END_MS = 3_600_000
 
 _NO_DEFAULT: Any = object()
-_NOT_OPEN = "The sale is not open."
 _REFUSALS = {
-    b"not open": (OffSale, _NOT_OPEN),
     b"paused": (OffSale, "The sale is paused."),
     b"early": (OutsideWindow, "The sale has not started."),
     b"late": (OutsideWindow, "The sale has ended."),
@@ -152,6 +151,8 @@ class Stock:
         verdict, *details = yield from ledger.run(
             RESERVE, hold, spell(user, "user"), whole(quantity, "quantity")
         )
+        if verdict == b"not open":
+            raise _not_open()
         if verdict in _REFUSALS:
             kind, message = _REFUSALS[verdict]
             raise kind(message)
@@ -162,25 +163,29 @@ class Stock:
             remaining=remaining,
             repeated=verdict == b"repeated",
             using=self.using,
-            give_back=lambda: ledger.state.deliver(ledger.key, RELEASE([ledger.key], hold, since)),
+            give_back=lambda: ledger.free(hold, since),
         )
 
     def _release(self, token: Identity) -> Op[None]:
         hold = spell(token, "token")
         ledger = Ledger(self._name)
 
-        def settled(outcome: Outcome) -> None:
-            try:
-                if outcome == "committed":
-                    run(ledger.run(RELEASE, hold))
-            except Unavailable as error:
-                # Too late to raise, and a repeat might free a later reservation of the token.
-                logger.warning("%r may keep %r until it is reconciled: %s", self, token, error)
-
         def postpone() -> bool:
-            if waiting_for := open_connections():
-                when_settled(waiting_for, settled)
-            return bool(waiting_for)
+            if not (waiting_for := open_connections()):
+                return False
+            try:
+                # A token that reserves again before the commit has a new order, and must stay.
+                since = run(ledger.held_since(hold))
+            except Unavailable as error:  # The cancellation need not fail with it.
+                logger.warning("%r may keep %r until it is reconciled: %s", self, token, error)
+                return True
+
+            def settled(outcome: Outcome) -> None:
+                if outcome == "committed":
+                    run(ledger.free(hold, since))
+
+            when_settled(waiting_for, settled)
+            return True
 
         if not (yield Call(postpone)):
             yield from ledger.run(RELEASE, hold)
@@ -190,7 +195,7 @@ class Stock:
         try:
             total, sold = yield from ledger.send(("HMGET", ledger.key, "total", "sold"))
             if total is None:
-                raise OffSale(_NOT_OPEN)
+                raise _not_open()
         except (Unavailable, OffSale) as error:
             if default is _NO_DEFAULT:
                 raise
@@ -202,7 +207,7 @@ class Stock:
 
     def _set_paused(self, paused: bool) -> Op[None]:
         if (yield from Ledger(self._name).run(PAUSE, int(paused))) is None:
-            raise OffSale(_NOT_OPEN)
+            raise _not_open()
 
     def _reconcile(self, sold: LoadOrders, grace: Seconds) -> Op[int]:
         _check_callable(sold)
@@ -210,8 +215,15 @@ class Stock:
         ledger = Ledger(self._name)
         start = Start(*(yield from ledger.run(BEGIN)))
         if start.epoch is None:
-            raise OffSale(_NOT_OPEN)
+            raise _not_open()
         return (yield from ledger.reconcile(start, sold, grace))
+
+
+def _not_open() -> OffSale:
+    error = OffSale("The sale is not open.")
+    if isolation.under_test():
+        error.add_note("A stock lasts for one test, so open it in setUp, not in setUpTestData.")
+    return error
 
 
 def _check_callable(sold: object) -> None:
