@@ -64,6 +64,18 @@ def test_methods(rf):
     assert statuses(view, rf.get("/"), rf.head("/")) == [200, 429]
 
 
+@pytest.mark.parametrize("between", [lambda view: view, csrf_exempt])
+def test_limits_of_one_view_with_the_same_rate_count_apart(rf, between):
+    def limited(upper, lower):
+        return rate_limit("1/h", **upper)(between(rate_limit("1/h", **lower)(ok)))
+
+    view = limited({"methods": "GET"}, {"methods": "POST"})
+    assert statuses(view, *[rf.get("/"), rf.post("/")] * 2) == [200, 200, 429, 429]
+    view = limited({"key": lambda each: each.GET["team"]}, {"key": lambda each: each.GET["user"]})
+    requests = [rf.get("/?team=1&user=2"), rf.get("/?team=2&user=1")]
+    assert statuses(view, *requests * 2) == [200, 200, 429, 429]
+
+
 def test_local_is_for_the_whole_view_and_comes_before_the_key(rf):
     callers = iter(["ann", "bob"])
     view = rate_limit("5/h", local="2/d", key=lambda request: next(callers))(ok)

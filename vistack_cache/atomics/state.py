@@ -8,6 +8,7 @@ from django.core.cache.backends.base import get_key_func
 from django.core.exceptions import ImproperlyConfigured
 
 from ..cache import isolation
+from ..cache.backend import has_key_function
 from ..conf import config
 from ..exceptions import Unavailable
 from ..lifetime import PerProcess
@@ -30,12 +31,18 @@ class State:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._key_function = get_key_func(settings.CACHES[store.address.alias].get("KEY_FUNCTION"))
+        self._varies = has_key_function(store.address.alias)  # It may tell tenants apart.
+        self._usual_prefix = "" if self._varies else self._prefix_in("")
         self._inspected = False
 
     def prefix(self) -> str:
-        # A KEY_FUNCTION may tell tenants apart. VERSION is left out: raising it must lose nothing.
-        base = f"vistack{isolation.partition()}"
-        return escape(str(self._key_function(base, self.store.address.key_prefix, 1))) + ":"
+        partition = isolation.partition()
+        return self._prefix_in(partition) if partition or self._varies else self._usual_prefix
+
+    def _prefix_in(self, partition: str) -> str:
+        # VERSION is left out: raising it must lose nothing.
+        key = self._key_function(f"vistack{partition}", self.store.address.key_prefix, 1)
+        return escape(str(key)) + ":"
 
     def send(self, key: str, command: Command) -> Op[Any]:
         """Run a command on the server that holds ``key``."""

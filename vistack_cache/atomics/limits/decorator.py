@@ -1,7 +1,7 @@
 """``@rate_limit``: a view that answers 429."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +11,7 @@ from ...store import Call, Effect, Op
 from ..arguments import digest, escape, spell, text_of
 from ..callers import address_of, user_of
 from ..views import V, guard_view, guarded, outermost_guard, refusal
-from .limiter import Result, Subject, limiter
+from .limiter import Result, Subject, limiter, local_buckets
 from .rates import Algorithm, OnOutage, Policy, Rates, policy
 
 Key: TypeAlias = Literal["user_or_ip", "user", "ip"] | Callable[[Any], object]
@@ -26,6 +26,8 @@ class RequestLimit:
     #: ``None`` stands for the view's.
     name: str | None = None
     methods: frozenset[str] | None = None
+    #: How many limits of the view are below it. Those without a name count apart.
+    position: int = 0
 
     def __post_init__(self) -> None:
         if not (callable(self.key) or self.key in _KEYS):
@@ -34,7 +36,12 @@ class RequestLimit:
         if self.name is not None:
             spell(self.name, "name")
 
-    def subject(self, request: Any, name: str) -> Op[Subject]:
+    def name_on(self, view_name: str) -> str:
+        if self.name is None:
+            return f"{escape(view_name)}#{self.position}"
+        return escape(str(self.name))
+
+    def subject(self, request: Any, prefix: str, name: str) -> Op[Subject]:
         if callable(self.key):
             value = yield Call(self.key, request)
             # Whatever a client sends, of any length, must be counted rather than raise.
@@ -43,26 +50,28 @@ class RequestLimit:
             kind, user = self.key, None if self.key == "ip" else (yield Call(user_of, request))
             caller = user or ("anonymous" if self.key == "user" else address_of(request))
         # One hash tag, because any of these may have to be decided together with any other.
-        return Subject(name, f"{{views}}:{name}|{kind}|{escape(caller)}", self.policy)
+        key = f"{prefix}{{views}}:{name}|{kind}|{escape(caller)}"
+        return Subject(prefix + name, key, self.policy)
 
 
 def hit_all(limits: Sequence[RequestLimit], request: Any, view_name: str) -> Op[Result]:
     named = [
-        (escape(str(limit.name or view_name)), limit)
+        (limit.name_on(view_name), limit)
         for limit in limits
         if limit.methods is None or request.method in limit.methods
     ]
     if not named:
         return Result(True, 0, 0.0)
+    prefix = limiter().prefix()
     # Before finding out who is calling, which may cost queries.
-    buckets = limiter().buckets([(name, limit.policy) for name, limit in named])
+    buckets = local_buckets([Subject(prefix + name, "", limit.policy) for name, limit in named])
     if (shed := limiter().shed(buckets, 1, spend=False)) is not None:
         return shed
     subjects = []
     for name, limit in named:
-        subjects.append((yield from limit.subject(request, name)))
+        subjects.append((yield from limit.subject(request, prefix, name)))
     terms = [part for _, key, policy in subjects for part in (key, *policy.rules)]
-    question = limiter().prefix() + " ".join(terms)
+    question = " ".join(terms)
     recalled = limiter().recall(question, 1)
     return (yield from limiter().decide(question, subjects, 1)) if recalled is None else recalled
 
@@ -95,14 +104,17 @@ def rate_limit(
     limit = RequestLimit(terms, key, name, None if methods is None else _method_names(methods))
 
     def decorate(view: Callable[..., Any]) -> Callable[..., Any]:
+        placed = replace(limit, position=getattr(view, "vistack_limits", 0))
         # Stacked limits are one decision, so that a refusal by one spends nothing of the others.
         below = outermost_guard(view)
         if below and isinstance(below.guard, Limits):
-            wrapper = guarded(below.view, Limits((limit, *below.guard.limits)))
+            wrapper = guarded(below.view, Limits((placed, *below.guard.limits)))
             # Such as csrf_exempt, or the URL of a REST framework action.
             vars(wrapper).update(vars(view) | vars(wrapper))
-            return wrapper
-        return guarded(view, Limits((limit,)))
+        else:
+            wrapper = guarded(view, Limits((placed,)))
+        vars(wrapper)["vistack_limits"] = placed.position + 1
+        return wrapper
 
     return lambda view: guard_view(view, decorate)
 

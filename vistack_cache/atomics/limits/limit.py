@@ -29,14 +29,16 @@ class RateLimit:
 
     def hit(self, key: Identity, cost: int = 1) -> Result:
         """Spend ``cost`` if it fits. A refusal spends nothing."""
-        question, tag = self._question(key, cost)
-        recalled = limiter().recall(question, cost)
-        return run(self._decide(question, tag, cost)) if recalled is None else recalled
+        question, prefix, tag = self._question(key, cost)
+        if (recalled := limiter().recall(question, cost)) is not None:
+            return recalled
+        return run(self._decide(question, prefix, tag, cost))
 
     async def ahit(self, key: Identity, cost: int = 1) -> Result:
-        question, tag = self._question(key, cost)
-        recalled = limiter().recall(question, cost)
-        return await arun(self._decide(question, tag, cost)) if recalled is None else recalled
+        question, prefix, tag = self._question(key, cost)
+        if (recalled := limiter().recall(question, cost)) is not None:
+            return recalled
+        return await arun(self._decide(question, prefix, tag, cost))
 
     def peek(self, key: Identity, cost: int = 1) -> Result:
         """Whether ``cost`` would fit, and what remains now."""
@@ -52,13 +54,16 @@ class RateLimit:
     async def areset(self, key: Identity) -> None:
         await arun(self._reset(*self._question(key, 1)))
 
-    def _question(self, key: Identity, cost: int) -> tuple[str, str]:
+    def _question(self, key: Identity, cost: int) -> tuple[str, str, str]:
         whole(cost, "cost", 1, self._policy.largest_cost)
-        tag = f"{{{self._name}|{spell(key, 'key', blank=True)}}}"
-        return f"{limiter().prefix()}{tag}{self._terms}", tag
+        prefix, tag = limiter().prefix(), f"{{{self._name}|{spell(key, 'key', blank=True)}}}"
+        return f"{prefix}{tag}{self._terms}", prefix, tag
 
-    def _decide(self, question: str, tag: str, cost: int, spend: bool = True) -> Op[Result]:
-        return limiter().decide(question, [Subject(self._name, tag, self._policy)], cost, spend)
+    def _decide(
+        self, question: str, prefix: str, tag: str, cost: int, spend: bool = True
+    ) -> Op[Result]:
+        subject = Subject(prefix + self._name, prefix + tag, self._policy)
+        return limiter().decide(question, [subject], cost, spend)
 
-    def _reset(self, question: str, tag: str) -> Op[None]:
-        return limiter().reset(question, Subject(self._name, tag, self._policy))
+    def _reset(self, question: str, prefix: str, tag: str) -> Op[None]:
+        return limiter().reset(question, Subject(prefix + self._name, prefix + tag, self._policy))

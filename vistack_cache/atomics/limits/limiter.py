@@ -20,7 +20,8 @@ HIT = Script(__file__, "clock", "hit")
 #: Seconds that a refusal is repeated without asking, and so the delay of another's ``reset``.
 REMEMBER = 1.0
 MOST_REMEMBERED = 50_000
-_OUTAGE_WAIT_MS = 1000
+#: The wait in milliseconds, and what remains, under ``on_outage="deny"``.
+_DENIED = (1000, 0)
 
 
 @dataclass(slots=True)
@@ -38,7 +39,8 @@ class Result:
 class Subject(NamedTuple):
     """One caller under one limit. Those that are decided together share a hash tag."""
 
-    limit_name: str
+    #: Both begin with the limiter's prefix.
+    limit: str
     key: str
     policy: Policy
 
@@ -65,14 +67,6 @@ class Limiter:
             return Result(False, refusal.remaining, refusal.retry_at - now)
         return None
 
-    def buckets(self, limits: Sequence[tuple[str, Policy]]) -> dict[str, Rule]:
-        """The local buckets of these limits, given with their names."""
-        return {
-            f"{self.prefix()}{name}|{policy.local}": policy.local
-            for name, policy in limits
-            if policy.local
-        }
-
     def shed(self, buckets: dict[str, Rule], cost: int, spend: bool) -> Result | None:
         """A refusal, if one of the buckets is empty."""
         wait = buckets and self.counts.hit(buckets, cost, spend)[0]
@@ -82,11 +76,21 @@ class Limiter:
         self, question: str, subjects: Sequence[Subject], cost: int, spend: bool = True
     ) -> Op[Result]:
         """``question`` is what ``recall`` will be asked for the same subjects."""
-        buckets = self.buckets([(name, policy) for name, _, policy in subjects])
-        if (shed := self.shed(buckets, cost, spend)) is not None:
+        buckets = local_buckets(subjects)
+        if buckets and (shed := self.shed(buckets, cost, spend)) is not None:
             return shed
+        rules = _rules(subjects)
         asked = monotonic()
-        wait, remaining = yield from self._count(subjects, cost, spend)
+        if self.state:
+            keys = list(rules)
+            command = HIT(keys, cost, int(spend), *chain.from_iterable(rules.values()))
+            try:
+                wait, remaining = yield from self.state.send(keys[0], command)
+            except Unavailable:  # The store has logged it.
+                deny = any(subject.policy.on_outage == "deny" for subject in subjects)
+                wait, remaining = _DENIED if deny else self.counts.hit(rules, cost, spend)
+        else:
+            wait, remaining = self.counts.hit(rules, cost, spend)
         if wait and spend:
             # Else one caller who is over the limit could empty the bucket that all of them share.
             self.counts.give_back(buckets, cost)
@@ -97,32 +101,25 @@ class Limiter:
         return Result(not wait, remaining, wait / 1000)
 
     def reset(self, question: str, subject: Subject) -> Op[None]:
-        keys = list(_rules(self.prefix(), [subject]))
+        keys = list(_rules([subject]))
         self.counts.forget(keys)
         try:
             if self.state:
                 yield from self.state.send(keys[0], ("DEL", *keys))
         except Unavailable as error:
-            warn_sparingly("The limit %r was not reset in Redis: %s", subject.limit_name, error)
+            warn_sparingly("The limit %r was not reset in Redis: %s", subject.limit, error)
         self.refusals.pop(question, None)
 
-    def _count(self, subjects: Sequence[Subject], cost: int, spend: bool) -> Op[tuple[int, int]]:
-        rules = _rules(self.prefix(), subjects)
-        if self.state:
-            keys = list(rules)
-            command = HIT(keys, cost, int(spend), *chain.from_iterable(rules.values()))
-            try:
-                wait, remaining = yield from self.state.send(keys[0], command)
-                return wait, remaining
-            except Unavailable:  # The store has logged it.
-                if any(subject.policy.on_outage == "deny" for subject in subjects):
-                    return _OUTAGE_WAIT_MS, 0
-        return self.counts.hit(rules, cost, spend)
 
-
-def _rules(prefix: str, subjects: Sequence[Subject]) -> dict[str, Rule]:
+def local_buckets(subjects: Sequence[Subject]) -> dict[str, Rule]:
     return {
-        f"{prefix}{key}:{ending}": rule
+        f"{limit}|{policy.local}": policy.local for limit, _, policy in subjects if policy.local
+    }
+
+
+def _rules(subjects: Sequence[Subject]) -> dict[str, Rule]:
+    return {
+        f"{key}:{ending}": rule
         for _, key, policy in subjects
         for ending, rule in policy.rules.items()
     }
