@@ -1,5 +1,4 @@
 import pytest
-from django.test import override_settings
 
 from tests.support.processes import context
 from tests.support.waiting import eventually, together
@@ -60,17 +59,9 @@ def lose_reply(proxy, monkeypatch):
 
 
 @pytest.fixture
-def urls():
+def urls(settings):
     """``urls(path(...), ...)`` are served for the rest of the test."""
-    overrides = []
-
-    def urls(*patterns):
-        overrides.append(override_settings(ROOT_URLCONF=patterns))
-        overrides[-1].enable()
-
-    yield urls
-    for override in reversed(overrides):
-        override.disable()
+    return lambda *patterns: setattr(settings, "ROOT_URLCONF", patterns)
 
 
 def wait_for_repeats():

@@ -12,9 +12,11 @@ from django.template.response import TemplateResponse
 from django.test import Client, RequestFactory
 from django.test.client import encode_multipart
 from django.urls import path
-from rest_framework.decorators import api_view
+from rest_framework.decorators import api_view, parser_classes
 from rest_framework.exceptions import ValidationError
+from rest_framework.parsers import FileUploadParser, MultiPartParser
 from rest_framework.response import Response
+from rest_framework.test import force_authenticate
 
 from tests.support.waiting import in_thread
 from tests.testapp.models import Tag
@@ -237,3 +239,55 @@ def test_rest_framework_with_a_session_and_csrf(urls, ann):
     assert first.json()["n"] == 1
     assert post(client, data='{"n": 1}').json() == first.json()
     assert post(client, data='{"n": 2}').status_code == 422
+
+
+@pytest.mark.parametrize("parser", [FileUploadParser, MultiPartParser])
+def test_rest_framework_takes_uploads_too_large_for_request_body(urls, client, settings, parser):
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 1000
+    runs = count(1)
+
+    @api_view(["PUT"])
+    @parser_classes([parser])
+    @idempotent(scope="s")
+    def view(request):
+        return Response([next(runs), len(request.data["file"].read())])
+
+    def upload(content, boundary):
+        if parser is MultiPartParser:
+            content = encode_multipart(boundary, {"file": io.BytesIO(content)})
+        kind = f"multipart/form-data; boundary={boundary}" if parser is MultiPartParser else "a/b"
+        headers = {"Idempotency-Key": "k", "Content-Disposition": "attachment; filename=a"}
+        return client.put("/a", content, content_type=kind, headers=headers)
+
+    urls(path("a", view))
+    large = b"a" * 2000
+    assert upload(large, "one").json() == upload(large, "two").json() == [1, len(large)]
+    assert upload(large + b"a", "one").status_code == 422
+
+
+def test_callers_of_different_models_with_one_pk_are_apart(rf, ann):
+    view = api_view(["POST"])(idempotent()(lambda request: Response(str(request.user))))
+    device = Tag.objects.create(pk=ann.pk)
+    device.is_authenticated = True
+    for caller in (ann, device):
+        request = rf.post("/", headers={"Idempotency-Key": "k"})
+        force_authenticate(request, caller)
+        assert view(request).render().data == str(caller)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_rest_framework_with_atomic_requests(urls, client, monkeypatch):
+    runs = count(1)
+
+    @idempotent(scope="s")
+    @api_view(["POST"])
+    def view(request):
+        tag = Tag.objects.create()
+        if next(runs) == 1:
+            raise ValidationError("Not yet.")
+        return Response(tag.pk, status=201)
+
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    urls(path("a", view))
+    assert post(client).status_code == 400
+    assert post(client).json() == post(client).json() == Tag.objects.get().pk

@@ -5,6 +5,7 @@ from ipaddress import IPv6Address, IPv6Network, ip_address
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model
 
 from ..conf import config
 
@@ -16,9 +17,10 @@ def user_of(request: Any) -> str | None:
     user = getattr(request, "user", None)
     if user is None or not user.is_authenticated:
         return None
-    # An API's authentication may yield objects that are no rows.
+    # An API's authentication may yield rows of several tables, and objects that are no rows.
+    kind = user._meta.db_table if isinstance(user, Model) else ""
     pk = getattr(user, "pk", None)
-    return f"user:{user.get_username() if pk is None else pk}"
+    return f"user:{kind}:{user.get_username() if pk is None else pk}"
 
 
 def address_of(request: Any) -> str:

@@ -1,9 +1,11 @@
 """Tell a repeat of a request from another request with the same key."""
 
 import json
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
+from django.core.exceptions import RequestDataTooBig
 from django.http import HttpRequest, RawPostDataException
 
 
@@ -13,20 +15,17 @@ def fingerprint(request: Any) -> str:
 
 
 def _content(request: Any) -> bytes:
-    is_api = not isinstance(request, HttpRequest)
+    # Each sending of these has a boundary of its own, so the raw bodies differ.
     is_multipart = request.META.get("CONTENT_TYPE", "").lower().startswith("multipart/form-data")
-    if is_multipart and (is_api or request.method == "POST"):
-        # Each sending has a boundary of its own, so the raw bodies differ.
-        files = {name: list(map(_file, files)) for name, files in request.FILES.lists()}
-        return _json([dict(request.POST.lists()), files])
-    try:
-        return bytes(request.body)
-    except RawPostDataException:
-        if not is_api:
-            raise
-        # REST framework's CSRF check has had the stream parsed.
-        data = request.data
-        return _json(dict(data.lists()) if hasattr(data, "lists") else data)
+    if isinstance(request, HttpRequest):
+        if is_multipart and request.method == "POST":
+            return _json(request.POST, request.FILES)
+        return request.body
+    if not is_multipart:
+        # REST framework's CSRF check may have read the stream, and its parsers take any size.
+        with suppress(RawPostDataException, RequestDataTooBig):
+            return bytes(request.body)
+    return _json(request.data)
 
 
 def _file(upload: Any) -> str:
@@ -37,8 +36,9 @@ def _file(upload: Any) -> str:
     return f"{content.hexdigest()} {upload.name}"
 
 
-def _json(value: object) -> bytes:
+def _json(*parts: Any) -> bytes:
     def spell(item: object) -> str:
         return _file(item) if hasattr(item, "chunks") else str(item)
 
-    return json.dumps(value, sort_keys=True, default=spell).encode()
+    plain = [dict(part.lists()) if hasattr(part, "lists") else part for part in parts]
+    return json.dumps(plain, sort_keys=True, default=spell).encode()
