@@ -1,4 +1,4 @@
-"""Load a server on this machine with a fixed run of requests, and check every title that it returns."""
+"""Send a local server a fixed run of requests, and check every title that it returns."""
 
 import asyncio
 import json

@@ -100,6 +100,17 @@ def test_a_large_batch_over_cached_rows_stays_small_and_fresh(server):
     assert cached_get_many_or_load(keys, titles)[keys[7]] == "new"
 
 
+def test_so_does_one_that_declares_many_rows(server):
+    keys, load = [f"k:{number}" for number in range(300)], Upper()
+    rows = [(Channel, pk) for pk in range(300)]
+    cached_get_many_or_load(keys, load, depends_on=rows)
+    with server.client() as client:
+        assert len(decode(client.get(client.keys("*:keys:*")[0])).versions) < 5
+    invalidate(rows[7])
+    cached_get_many_or_load(keys, load, depends_on=rows)
+    assert load.calls == [keys, keys]
+
+
 @pytest.mark.parametrize("fallback", [[], lambda keys: {key: [] for key in keys}])
 def test_the_fallback_answers_only_for_what_failed(get_many, fallback):
     get_many(["a"], Upper())

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 import pytest
 from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.contrib.auth.models import AnonymousUser
+from django.db.models import TextChoices, Value
+from django.utils import translation
+from django.utils.decorators import method_decorator
 from django.utils.functional import SimpleLazyObject
 
 from tests.support.loaders import forget_locally, origins
@@ -65,6 +68,23 @@ class Shelf:
 
 class Cupboard(Shelf):
     pass
+
+
+class Gone(Video.DoesNotExist):
+    def __init__(self, *, pk):
+        super().__init__("gone")
+        self.pk = pk
+
+
+@cached
+def vanish(pk):
+    raise Gone(pk=pk)
+
+
+@cached
+@translation.override("de")
+def yes():
+    return translation.gettext("Yes")
 
 
 def key_of_a_set():
@@ -147,6 +167,34 @@ def test_closures_and_lambdas_of_one_name_are_kept_apart():
     assert origins(returning(1)) == ["local"]
 
 
+def test_so_are_closures_that_are_assigned_late_or_given_a_key():
+    def view(name):
+        @cached
+        def who():
+            return user
+
+        user = name
+        return who()
+
+    def of(model):
+        return cached(key=lambda: 1)(lambda: model.__name__)
+
+    assert [view("a"), view("b"), of(Video)(), of(Tag)()] == ["a", "b", "Video", "Tag"]
+
+
+def test_and_one_function_under_different_decorators():
+    plain = inspect.unwrap(yes)
+    french, spanish = (cached(translation.override(code)(plain)) for code in ("fr", "es"))
+    assert [yes(), french(), spanish()] == ["Ja", "Oui", "Sí"]
+
+
+def test_a_function_that_its_name_leads_to_is_known_by_that_name():
+    assert yes.key() == f"{__name__}.yes()"
+    assert Shelf.times.key(Shelf(1)).startswith(f"{__name__}.Shelf.times(")
+    assert Shelf.half.fget.key(Shelf(1)).startswith(f"{__name__}.Shelf.half(")
+    assert Shelf.named.key(Shelf).startswith(f"{__name__}.Shelf.named(")
+
+
 def test_key_chooses_what_identifies_a_call():
     @cached(key=lambda request: f"greeting:{request.user}")
     def greeting(request):
@@ -206,10 +254,88 @@ def test_an_unwatched_instance_or_an_anonymous_user_is_only_a_key():
     assert echo(Tag.objects.first())[0] == Tag.objects.first()
 
 
-@pytest.mark.parametrize(("argument", "message"), [(object(), "a object"), (Video(), "an unsaved")])
-def test_an_argument_with_no_stable_spelling_points_to_key(argument, message):
-    with pytest.raises(TypeError, match=f"'second', which holds {message}.*key=callable"):
-        echo(1, [argument])
+def test_an_argument_with_no_stable_spelling_points_to_key():
+    looped = []
+    looped.append(looped)
+    for argument, what in [([object()], "a object"), (looped, "itself")]:
+        with pytest.raises(TypeError, match=f"'second', which holds {what}.*key=callable"):
+            echo(1, argument)
+
+
+@cached
+def card(video):
+    return video.title, video.channel and video.channel.name
+
+
+@database
+class TestWhatAnInstanceHolds:
+    @pytest.fixture
+    def video(self):
+        return Video.objects.create(title="saved", channel=Channel.objects.create(name="saved"))
+
+    def test_equal_instances_share_an_entry_whatever_the_function_fetches(self, video):
+        first = Video.objects.get()
+        seen = [origins(card, each) for each in (first, first, Video.cached.get(pk=video.pk))]
+        assert seen == [["loader"], ["local"], ["local"]]
+
+    def test_an_old_one_does_not_answer_for_a_fresh_one(self, video):
+        old = Video.objects.get()
+        Video.objects.update(title="new")
+        assert [card(old)[0], card(Video.objects.get())[0]] == ["saved", "new"]
+
+    def test_nor_does_an_edit_that_was_not_saved(self, video):
+        edited, fresh = (Video.objects.select_related("channel").get() for _ in range(2))
+        edited.channel.name = "unsaved"
+        assert [card(edited)[1], card(fresh)[1]] == ["unsaved", "saved"]
+        assert card.key(edited) == card.key(fresh)
+        invalidate(card.key(fresh))
+        assert origins(card, edited) == ["loader"]
+
+    def test_nor_do_prefetched_rows_or_annotations(self, video):
+        @cached
+        def extras(video):
+            return len(video.tags.all()), video.score
+
+        def fetch(score):
+            return Video.objects.prefetch_related("tags").annotate(score=Value(score)).get()
+
+        old = fetch(1)
+        video.tags.create()
+        assert [extras(old), extras(fetch(1)), extras(fetch(2))] == [(0, 1), (1, 1), (1, 2)]
+
+    def test_an_unsaved_one_is_not_cached(self):
+        assert [card(Video(title=title))[0] for title in "ab"] == ["a", "b"]
+        assert origins(card, Video(title="a")) == ["loader"]
+
+    def test_it_is_found_beside_what_has_no_spelling(self, video):
+        @cached(key=lambda context: "one", depends_on=[])
+        def page(context):
+            return 1
+
+        context = {"request": object(), "videos": [video]}
+        context["itself"] = context
+        page(context)
+        Video.objects.get().save()
+        assert origins(page, context) == ["loader"]
+
+
+def test_a_choice_is_its_value():
+    status = TextChoices("Status", "DRAFT")
+    assert add.key(status.DRAFT) == add.key("DRAFT")
+
+
+def test_a_subclass_of_does_not_exist_comes_back_whole():
+    for _ in range(2):
+        with pytest.raises(Gone, match="gone") as caught:
+            vanish(7)
+        assert caught.value.pk == 7
+
+
+def test_a_fallback_is_each_callers_own():
+    marker = object()
+    broken, marked = (cached(fallback=each)(lambda: 1 / 0) for each in ([], marker))
+    broken().append("mine")
+    assert (broken(), marked()) == ([], marker)
 
 
 @pytest.mark.parametrize(
@@ -225,6 +351,7 @@ def test_a_wrong_call_raises_even_when_a_right_one_is_cached(call):
     ("decorate", "error", "message"),
     [
         (lambda: cached(ttl=-1), ValueError, "ttl must be"),
+        (lambda: method_decorator(cached)(Shelf.times)(Shelf(1)), TypeError, "method_decorator"),
         (lambda: cached(300), TypeError, "needs a function"),
         (lambda: cached(key="name")(key_of_a_set), TypeError, "key must be a function"),
         (lambda: cached(lambda: (yield)), TypeError, "yields"),

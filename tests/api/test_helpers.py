@@ -265,6 +265,19 @@ class TestDependencies:
         Channel.objects.create()
         assert cached_get_or_load("k", loader) == 2
 
+    def test_a_models_label_stands_for_the_model(self):
+        def read():
+            return origins(cached_get_or_load, "k", Loader(1), depends_on=["testapp.channel"])
+
+        read()
+        Channel.objects.create()
+        assert read() == ["loader"]
+
+    def test_an_entry_stored_with_fewer_dependencies_is_not_used(self):
+        cached_get_or_load("k", Loader("older code"), depends_on=[])
+        forget_locally()
+        assert cached_get_or_load("k", Loader("newer"), depends_on=[Channel]) == "newer"
+
     def test_an_async_loader_is_watched_too(self):
         async def count():
             return await Video.objects.acount()

@@ -1,5 +1,6 @@
 import itertools
 import uuid
+from enum import Enum
 
 import pytest
 from django.db import connection, transaction
@@ -184,8 +185,17 @@ class TestModelFilters:
 class TestNamedFilters:
     def test_members_are_known_however_they_are_written(self, either):
         build("users")
-        either(vistack_cache, "bloom_add")("users", "Grace", uuid.UUID(int=2**100))
-        known = ["ada", "ADA", "7", 7, b"ada", "grace", uuid.UUID(int=2**100).hex.upper()]
+        either(vistack_cache, "bloom_add")("users", "Grâce", uuid.UUID(int=2**100))
+        known = [
+            "ada",
+            "ADA",
+            Enum("Name", {"FIRST": "ada"}, type=str).FIRST,
+            "7",
+            7,
+            b"ada",
+            "grace",
+            uuid.UUID(int=2**100).hex.upper(),
+        ]
         assert {ask(member) for member in known} == {"loader"}
         assert ask("nobody") == "bloom"
 

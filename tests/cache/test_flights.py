@@ -5,7 +5,7 @@ import threading
 from functools import partial
 
 import pytest
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.http import Http404
 
 from tests.support.loaders import HeldLoader, Loader
@@ -189,6 +189,21 @@ def test_sync_code_does_not_wait_on_a_thread_that_the_async_leader_needs(thread)
         read = partial(cached_get_or_load, "k", Loader("own"))
         async with asyncio.timeout(30):
             own = read() if thread == "loop" else await sync_to_async(read)()
+        loader.go.set()
+        return own, await leader
+
+    assert asyncio.run(main()) == ("own", 1)
+
+
+def test_nor_does_a_task_that_such_code_is_waiting_for():
+    async def main():
+        loader = AsyncLoader()
+        leader = loader.start()
+        await loader.entered.wait()
+        async with asyncio.timeout(30):
+            own = await sync_to_async(
+                lambda: async_to_sync(acached_get_or_load)("k", Loader("own"))
+            )()
         loader.go.set()
         return own, await leader
 

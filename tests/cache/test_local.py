@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import threading
 import tracemalloc
 
@@ -134,3 +136,23 @@ def test_a_writer_outwaits_the_look_that_a_reader_may_still_rely_on(spawn, monke
 
 def stretch_glance():
     outbox.GLANCE = 0.2
+
+
+@pytest.mark.once
+def test_greenlets_take_turns_though_gevent_patched_after_the_import():
+    script = """
+import django
+django.setup()
+from gevent import joinall, monkey, spawn
+monkey.patch_all(ssl=False)
+from vistack_cache import cached_get_or_load, invalidate
+
+def work(key):
+    for number in range(100):
+        invalidate(key)
+        assert [cached_get_or_load(key, lambda: number) for _ in range(2)] == [number] * 2
+
+joinall([spawn(work, f"k:{n}") for n in range(30)], raise_error=True)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property, partial
 from secrets import token_hex
 from typing import Any
 
@@ -10,19 +11,26 @@ from django.db.models import Model
 
 from ..cache.names import digest
 from ..cache.spelling import PLAIN, Unspellable, qualified, spell
+from .identity import marks_of
+from .instances import instances_in
 
 _LONGEST = 300
 
 
 class CallKeys:
     def __init__(self, function: Callable[..., Any], choose: Callable[..., object] | None) -> None:
-        if not hasattr(function, "__qualname__"):
-            raise TypeError(f"@cached needs a function or a method, not {function!r}.")
+        if isinstance(function, partial) or not hasattr(function, "__qualname__"):
+            raise TypeError(
+                f"@cached needs a function or a method, not {function!r}. On a method it needs "
+                "no method_decorator."
+            )
         if choose is not None and not callable(choose):
             raise TypeError(f"key must be a function of the call's arguments, not {choose!r}.")
+        self.function = function
         self.label = qualified(function)
-        self.name = self.label + _what_sets_apart(function, chosen=choose is not None)
         self.choose = choose
+        #: The wrapper that ``@cached`` returned.
+        self.cached: object = None
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self.names = [each.name for each in parameters]
@@ -31,14 +39,22 @@ class CallKeys:
         }
         self.is_simple = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
 
-    def of(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        on_instance: Callable[[Model], object] | None = None,
-    ) -> str:
+    @cached_property
+    def identity(self) -> tuple[str, list[Model]]:
+        """Its name and the instances that it has captured, as of its first call."""
+        marks = marks_of(self.function, self.cached)
+        try:
+            suffix = "#" + digest(spell(marks))[:16] if marks else ""
+        except (Unspellable, RecursionError):
+            suffix = "#" + token_hex(8)  # Never wrong, but shared with no other process.
+        return self.label + suffix, instances_in(marks)
+
+    def of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, list[Model]]:
+        """The call's key, and the model instances that it involves."""
+        name, instances = self.identity
         if self.choose:
             values: Any = (self.choose(*args, **kwargs),)
+            instances = instances + instances_in([*args, *kwargs.values()])
         elif self.is_simple and not kwargs and len(args) == len(self.names):
             values = args
         else:
@@ -46,11 +62,9 @@ class CallKeys:
         if PLAIN.issuperset(map(type, values)):
             spelled = ", ".join(map(repr, values))
         else:
-            names = ["key"] if self.choose else self.names
-            spelled = ", ".join(
-                self._spell(*pair, on_instance) for pair in zip(names, values, strict=True)
-            )
-        return f"{self.name}({spelled if len(spelled) < _LONGEST else digest(spelled)})"
+            spelled = ", ".join(map(self._spell, ["key"] if self.choose else self.names, values))
+            instances = instances + instances_in(values)
+        return f"{name}({spelled if len(spelled) < _LONGEST else digest(spelled)})", instances
 
     def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         rest = self.names[len(args) :]
@@ -62,29 +76,14 @@ class CallKeys:
         bound.apply_defaults()
         return list(bound.arguments.values())
 
-    def _spell(self, name: str, value: Any, on_instance: Callable[[Model], object] | None) -> str:
+    def _spell(self, name: str, value: Any) -> str:
         try:
-            return spell(value, on_instance)
-        except Unspellable as error:
+            return spell(value)
+        except (Unspellable, RecursionError) as error:
             if name in self.defaults and value is self.defaults[name]:
                 return "<default>"
+            what = error if isinstance(error, Unspellable) else "itself"
             raise TypeError(
-                f"{self.label} cannot make a key from {name!r}, which holds {error}. "
+                f"{self.label} cannot make a key from {name!r}, which holds {what}. "
                 "Give @cached a key=callable that returns what identifies the call."
             ) from None
-
-
-def _what_sets_apart(function: Any, chosen: bool) -> str:
-    """Lambdas, closures and bound methods can share a name and still compute different things."""
-    marks: list[Any] = [function.__self__] if inspect.ismethod(function) else []
-    inner = inspect.unwrap(function)
-    if "<" in function.__qualname__ and inspect.isfunction(inner):
-        code = inner.__code__
-        marks += [list(code.co_positions())[-1], inner.__defaults__, inner.__kwdefaults__]
-        for cell in () if chosen else inner.__closure__ or ():
-            with suppress(ValueError):  # Its own name, in a function that calls itself.
-                marks.append(cell.cell_contents)
-    try:
-        return "#" + digest(spell(marks))[:16] if marks else ""
-    except (Unspellable, RecursionError):
-        return "#" + token_hex(8)  # Never wrong, but shared with no other process.

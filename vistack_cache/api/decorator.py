@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from copy import copy
 from functools import partial, update_wrapper, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
@@ -14,14 +14,14 @@ from ..cache import names, stats
 from ..cache.entries import Missing
 from ..cache.local import MISS, tier
 from ..cache.read import read
-from ..cache.spelling import Unspellable, spell
 from ..cache.ttl import Ttl
 from ..durations import Seconds, seconds, span
 from ..orm.dependencies import versions_of
 from ..orm.tables import tables
 from ..store import Op, arun, run
 from .call_keys import CallKeys
-from .options import NO_FALLBACK, Bloom, DependsOn, Options, call
+from .instances import contents_of
+from .options import NO_FALLBACK, DependsOn, Options, UserSource, call
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -53,7 +53,6 @@ def cached(
     ttl: Ttl = None,
     key: Callable[..., object] | None = None,
     depends_on: DependsOn = None,
-    bloom: Bloom = None,
     fallback: Any = NO_FALLBACK,
     stale_if_error: Seconds = 0,
 ) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
@@ -64,7 +63,6 @@ def cached(
     ttl: Ttl = None,
     key: Callable[..., object] | None = None,
     depends_on: DependsOn = None,
-    bloom: Bloom = None,
     fallback: Any = NO_FALLBACK,
     stale_if_error: Seconds = 0,
 ) -> Any:
@@ -73,75 +71,90 @@ def cached(
     if ttl is not None and not isinstance(ttl, str):
         span(ttl, "ttl")
     seconds(stale_if_error, "stale_if_error")
-    decorate = partial(_decorate, key, (ttl, depends_on, bloom, fallback, stale_if_error))
+    decorate = partial(_decorate, key, Options(ttl, depends_on, None, fallback, stale_if_error))
     return decorate if function is None else decorate(function)
 
 
-def _decorate(choose: Callable[..., object] | None, options: tuple[Any, ...], function: Any) -> Any:
+def _decorate(choose: Callable[..., object] | None, options: Options, function: Any) -> Any:
     if isinstance(function, classmethod | staticmethod):
         return type(function)(_decorate(choose, options, function.__func__))
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"@cached cannot store what {function.__qualname__} yields. Return a list.")
     keys = CallKeys(function, choose)
 
-    def load(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op[Any]:
-        return (yield from read(_Call(function, keys, args, kwargs, options), [key]))[key]
+    def peek(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Op[Any] | None]:
+        """The value from the local tier, or else the operation that gets it."""
+        key, instances = keys.of(args, kwargs)
+        entry = f"{key} holding {contents_of(instances)}" if instances else key
+        value = tier.get(_SPACE, entry)
+        if value is not MISS:
+            return value, None
+        return None, _Call(keys, key, instances, args, kwargs, options).read(entry)
 
     def get(*args: Any, **kwargs: Any) -> Any:
-        key = keys.of(args, kwargs)
-        value = tier.get(_SPACE, key)
-        return _answer(run(load(key, args, kwargs)) if value is MISS else value)
+        value, operation = peek(args, kwargs)
+        return _answer(run(operation) if operation else value)
 
     async def aget(*args: Any, **kwargs: Any) -> Any:
-        key = keys.of(args, kwargs)
-        value = tier.get(_SPACE, key)
-        return _answer(await arun(load(key, args, kwargs)) if value is MISS else value)
+        value, operation = peek(args, kwargs)
+        return _answer(await arun(operation) if operation else value)
 
     wrapper = cast(Any, wraps(function)(aget if iscoroutinefunction(function) else get))
-    wrapper.key = lambda *args, **kwargs: keys.of(args, kwargs)
-    return _Method(wrapper) if keys.names[:1] == ["self"] else wrapper
+    wrapper.key = lambda *args, **kwargs: keys.of(args, kwargs)[0]
+    keys.cached = _Method(wrapper) if keys.names[:1] == ["self"] else wrapper
+    return keys.cached
 
 
 def _answer(value: Any) -> Any:
     if type(value) is Missing:
-        raise value.error(*value.args)
+        raise value.error()
     return value
 
 
-class _Call(Options):
+class _Call(UserSource):
     space = _SPACE
 
     def __init__(
         self,
-        function: Callable[..., Any],
         keys: CallKeys,
+        key: str,
+        instances: list[Model],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        options: tuple[Any, ...],
+        options: Options,
     ) -> None:
-        super().__init__(stats.counts_for(keys.label), *options)
-        self.function = partial(function, *args, **kwargs)
-        self.choose = keys.choose
+        super().__init__(stats.counts_for(keys.label), options)
+        self.keys, self.key, self.instances = keys, key, instances
+        self.args, self.kwargs = args, kwargs
+        if any(each._state.adding or each.pk is None for each in instances):
+            self.ttl = (0, 0)  # There is no row to depend on.
+
+    def read(self, entry: str) -> Op[Any]:
+        return (yield from read(self, [entry]))[entry]
 
     def apply(self, function: Callable[..., Any], key: str) -> Any:
-        return function(*self.function.args, **self.function.keywords)
+        return function(*self.args, **self.kwargs)
 
     def dependencies(self, key: str) -> list[str]:
-        instances: list[Model] = []
-        for argument in (*self.function.args, *self.function.keywords.values()):
-            with suppress(Unspellable):
-                spell(argument, instances.append)
-        watched = [each for each in instances if each._meta.concrete_model in tables().by_model]
-        versions = super().dependencies(key) + versions_of(watched)
-        if self.choose and isinstance(chosen := self.apply(self.choose, key), str):
+        known = tables().by_model
+        watched = [each for each in self.instances if each._meta.concrete_model in known]
+        versions = super().dependencies(self.key) + names.few_enough(versions_of(watched), 1)
+        if self.keys.choose and isinstance(chosen := self.apply(self.keys.choose, key), str):
             versions.append(names.tag(chosen))  # So that invalidate() takes it as it was written.
         return versions
 
     def load(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
+        # Copies, or the relations that it fetches would give the caller's next call another entry.
+        args = [_detached(each) for each in self.args]
+        kwargs = {name: _detached(each) for name, each in self.kwargs.items()}
         try:
-            return {keys[0]: (yield from call(self.function))}
+            return {keys[0]: (yield from call(partial(self.keys.function, *args, **kwargs)))}
         except ObjectDoesNotExist as error:
-            return {keys[0]: Missing(type(error), error.args)}
+            return {keys[0]: Missing(type(error), error.args, vars(error))}
+
+
+def _detached(argument: object) -> object:
+    return copy(argument) if isinstance(argument, Model) else argument
 
 
 class _Method:

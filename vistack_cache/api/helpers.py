@@ -1,7 +1,6 @@
 """``cached_get_or_load`` and its batch form."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from copy import deepcopy
 from inspect import CO_COROUTINE
 from typing import Any, TypeVar
 
@@ -9,14 +8,14 @@ from asgiref.sync import iscoroutinefunction
 from django.core.exceptions import ObjectDoesNotExist
 
 from ..cache import stats
+from ..cache.arguments import check_batch, check_key, check_keys
 from ..cache.local import MISS, tier
-from ..cache.read import check_batch, read
+from ..cache.read import read
 from ..cache.ttl import Ttl
 from ..durations import Seconds
 from ..lifetime import PerProcess
-from ..orm.dependencies import check_key, check_keys
 from ..store import Op, arun, run
-from .options import NO_FALLBACK, Bloom, DependsOn, Options, call
+from .options import NO_FALLBACK, Bloom, DependsOn, Options, UserSource, call
 
 T = TypeVar("T")
 
@@ -41,7 +40,7 @@ def cached_get_or_load(
     value: T | None = _peek(key, loader, CO_COROUTINE, ttl, bloom, stale_if_error)
     if value is MISS:
         _refuse_async(loader, "loader", "acached_get_or_load")
-        value = run(_get(key, loader, ttl, depends_on, bloom, fallback, stale_if_error))
+        value = run(_get(key, loader, Options(ttl, depends_on, bloom, fallback, stale_if_error)))
     return value
 
 
@@ -57,7 +56,9 @@ async def acached_get_or_load(
 ) -> T | None:
     value: T | None = _peek(key, loader, 0, ttl, bloom, stale_if_error)
     if value is MISS:
-        value = await arun(_get(key, loader, ttl, depends_on, bloom, fallback, stale_if_error))
+        value = await arun(
+            _get(key, loader, Options(ttl, depends_on, bloom, fallback, stale_if_error))
+        )
     return value
 
 
@@ -73,7 +74,9 @@ def cached_get_many_or_load(
 ) -> dict[str, T]:
     """The values that exist, by key. ``load_missing`` gets the keys that are not cached."""
     _refuse_async(load_missing, "load_missing", "acached_get_many_or_load")
-    return run(_get_many(keys, load_missing, ttl, depends_on, bloom, fallback, stale_if_error))
+    return run(
+        _get_many(keys, load_missing, Options(ttl, depends_on, bloom, fallback, stale_if_error))
+    )
 
 
 async def acached_get_many_or_load(
@@ -87,7 +90,7 @@ async def acached_get_many_or_load(
     stale_if_error: Seconds = 0,
 ) -> dict[str, T]:
     return await arun(
-        _get_many(keys, load_missing, ttl, depends_on, bloom, fallback, stale_if_error)
+        _get_many(keys, load_missing, Options(ttl, depends_on, bloom, fallback, stale_if_error))
     )
 
 
@@ -110,33 +113,38 @@ def _peek(
     return tier.get(_SPACE, key)
 
 
-def _get(key: str, loader: Callable[[], Any], *options: Any) -> Op[Any]:
+def _get(key: str, loader: Callable[[], Any], options: Options) -> Op[Any]:
     key = check_key(key)
-    source = _One(loader, stats.counts_for_key(key), *options)
-    ttl, _, bloom, _, stale = options
+    source = _One(loader, stats.counts_for_key(key), options)
+    ttl, bloom = options.ttl, options.bloom
     if source.ttl[1] and not callable(bloom) and not isinstance(ttl, list):
         vetted = _vetted()
         if len(vetted) > _MOST_VETTED:
             vetted.clear()
-        vetted.add((ttl, bloom and bloom[0], stale))
+        vetted.add((ttl, bloom and bloom[0], options.stale_if_error))
     return (yield from read(source, [key]))[key]
 
 
-def _get_many(keys: Iterable[str], loader: Callable[..., Any], *options: Any) -> Op[dict[str, Any]]:
+def _get_many(
+    keys: Iterable[str], loader: Callable[..., Any], options: Options
+) -> Op[dict[str, Any]]:
     distinct = check_keys(check_batch(keys, "keys"))
-    source = _Many(loader, stats.counts_for_key(distinct[0] if distinct else ""), *options)
+    counts = stats.counts_for_key(distinct[0] if distinct else "")
+    source = _Many(loader, counts, options, len(distinct))
     found = (yield from read(source, distinct)) if distinct else {}
     return {key: value for key in distinct if (value := found[key]) is not None}
 
 
-class _One(Options):
+class _One(UserSource):
     space = _SPACE
     argument = "loader"
 
-    def __init__(self, loader: Callable[..., Any], *options: Any) -> None:
+    def __init__(
+        self, loader: Callable[..., Any], counts: stats.Counts, options: Options, keys: int = 1
+    ) -> None:
         if not callable(loader):
             raise TypeError(f"{self.argument} must be callable, not {loader!r}.")
-        super().__init__(*options)
+        super().__init__(counts, options, keys)
         self.loader = loader
 
     def load(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
@@ -152,9 +160,7 @@ class _Many(_One):
     def load(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
         return _checked((yield from call(self.loader, list(keys))), self.argument)
 
-    def stand_ins(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
-        if not callable(self.fallback):
-            return {key: deepcopy(self.fallback) for key in keys}
+    def call_fallback(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
         return _checked((yield from call(self.fallback, list(keys))), "fallback")
 
 

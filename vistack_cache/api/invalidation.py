@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from ..cache.arguments import check_batch
 from ..cache.changes import Changes
 from ..cache.named_filters import NamedFilter, member_tag, member_text
-from ..cache.read import check_batch
 from ..orm.dependencies import Dependency, changes_for
 from ..orm.watcher import invalidate_after_commit
 from ..store import Op, arun, run

@@ -1,8 +1,9 @@
 """The options that the helpers and ``@cached`` share, and the source that they make."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from inspect import isawaitable, iscoroutine
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from django.apps import apps
 from django.db.models import Model
@@ -29,26 +30,30 @@ NO_FALLBACK: Any = object()
 _schema = PerProcess(lambda: names.digest(repr(sorted(map(fingerprint, apps.get_models()))))[:8])
 
 
-class Options(Source):
-    """Checks its arguments when it is made, apart from those that are callables."""
+class Options(NamedTuple):
+    ttl: Ttl
+    depends_on: DependsOn
+    bloom: Bloom
+    fallback: Any
+    stale_if_error: Seconds
 
-    def __init__(
-        self,
-        counts: Counts,
-        ttl: Ttl,
-        depends_on: DependsOn,
-        bloom: Bloom,
-        fallback: Any,
-        stale_if_error: Seconds,
-    ) -> None:
+
+class UserSource(Source):
+    """Checks the options when it is made, apart from those that are callables."""
+
+    def __init__(self, counts: Counts, options: Options, keys: int = 1) -> None:
         self.counts = counts
-        self.ttl = ttl_range(ttl)
-        if stale_if_error != 0:
-            self.stale_for = seconds(stale_if_error, "stale_if_error")
-        self.discovers = depends_on is None
-        self.fallback = fallback
-        self._versions = self._for_each_key(depends_on, versions_of, [])
-        self._bloom = self._for_each_key(bloom, _membership, (None, []))
+        self.ttl = ttl_range(options.ttl)
+        if options.stale_if_error != 0:
+            self.stale_for = seconds(options.stale_if_error, "stale_if_error")
+        self.discovers = options.depends_on is None
+        self.fallback = options.fallback
+        self._versions = self._for_each_key(
+            options.depends_on,
+            lambda given: names.few_enough(list(set(versions_of(given))), keys),
+            [],
+        )
+        self._bloom = self._for_each_key(options.bloom, _membership, (None, []))
 
     def apply(self, function: Callable[..., Any], key: str) -> Any:
         """Call a ``depends_on`` or ``bloom`` that is a function."""
@@ -72,11 +77,17 @@ class Options(Source):
         return self._bloom(key)[0]  # type: ignore[no-any-return]
 
     def fall_back(self, keys: Sequence[str]) -> Op[Mapping[str, Any]] | None:
-        return None if self.fallback is NO_FALLBACK else self.stand_ins(keys)
+        return None if self.fallback is NO_FALLBACK else self._stand_ins(keys)
 
-    def stand_ins(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
-        value = (yield from call(self.fallback)) if callable(self.fallback) else self.fallback
-        return dict.fromkeys(keys, value)
+    def _stand_ins(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
+        if callable(self.fallback):
+            return (yield from self.call_fallback(keys))
+        # Other objects are left alone, since one may be a marker that is compared by identity.
+        is_container = isinstance(self.fallback, list | dict | set)
+        return {key: deepcopy(self.fallback) if is_container else self.fallback for key in keys}
+
+    def call_fallback(self, keys: Sequence[str]) -> Op[Mapping[str, Any]]:
+        return {keys[0]: (yield from call(self.fallback))}
 
 
 def call(function: Callable[..., Any], *args: object) -> Op[Any]:

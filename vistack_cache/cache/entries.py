@@ -24,8 +24,14 @@ class Entry(NamedTuple):
 class Missing(NamedTuple):
     """An absence that the loader reported by raising, kept so that it can be raised again."""
 
-    error: type[Exception]
+    kind: type[Exception]
     args: tuple[object, ...]
+    attributes: dict[str, object]
+
+    def error(self) -> Exception:
+        error = self.kind.__new__(self.kind, *self.args)  # Its __init__ may take other arguments.
+        vars(error).update(self.attributes)
+        return error
 
 
 def is_absent(value: object) -> bool:

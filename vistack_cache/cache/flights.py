@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import NamedTuple
 
-from asgiref.sync import SyncToAsync
+from asgiref.sync import AsyncToSync, SyncToAsync
 
 from .entries import Entry
 
@@ -37,17 +37,29 @@ class Flight:
         self.loop = asyncio._get_running_loop()
         #: Tasks with the same one run their sync code, and so their queries, on the same thread.
         self.request = SyncToAsync.thread_sensitive_context.get(None)
+        self.caller = _blocked_caller()
         self.landed: Future[None] = Future()
         self.landed.set_running_or_notify_cancel()  # So that no cancelled follower can cancel it.
 
     def needs_this_thread(self) -> bool:
         if self.thread == threading.get_ident():
             return True
-        return (
-            self.loop is not None
-            and self.loop is getattr(SyncToAsync.threadlocal, "main_event_loop", None)
-            and self.request is SyncToAsync.thread_sensitive_context.get(None)
+        return self._shares_queries(getattr(SyncToAsync.threadlocal, "main_event_loop", None))
+
+    def needs_this_tasks_caller(self) -> bool:
+        """Whether the task runs under ``async_to_sync``, on behalf of the thread that is needed."""
+        caller = _blocked_caller()
+        return caller not in (None, self.caller) and self._shares_queries(
+            asyncio.get_running_loop()
         )
+
+    def _shares_queries(self, loop: object) -> bool:
+        request = SyncToAsync.thread_sensitive_context.get(None)
+        return self.loop is not None and self.loop is loop and self.request is request
+
+
+def _blocked_caller() -> object:
+    return getattr(AsyncToSync.executors, "current", None)
 
 
 class Flights:
@@ -107,5 +119,6 @@ class Landing:
         return self.flight.landed.done()
 
     async def arun(self) -> bool:
-        await asyncio.wait([asyncio.wrap_future(self.flight.landed)], timeout=PATIENCE)
+        if not self.flight.needs_this_tasks_caller():
+            await asyncio.wait([asyncio.wrap_future(self.flight.landed)], timeout=PATIENCE)
         return self.flight.landed.done()

@@ -18,10 +18,6 @@ from .entries import dumps
 from .flights import Flight
 from .source import Source
 
-# Every entry of a batch carries all that its loader read, which could grow with the square.
-_MOST_VERSIONS = 2000
-_MOST_VERSIONS_PER_BATCH = 20_000
-
 
 class Load:
     def __init__(
@@ -125,10 +121,9 @@ class Load:
 
     def widen(self, keys: int) -> Op[None]:
         """Swap too many versions for their wide names."""
-        count = len(self.found)
-        if count > _MOST_VERSIONS or (count > 20 and count * keys > _MOST_VERSIONS_PER_BATCH):
-            wide = {names.wide(name) for name in self.found}
-            self.found = yield from self.exchange(self.found, wide)
+        found = list(self.found)
+        if (fewer := names.few_enough(found, keys)) is not found:
+            self.found = yield from self.exchange(self.found, fewer)
 
     def exchange(self, old: dict[str, bytes], new: Collection[str]) -> Op[dict[str, bytes]]:
         """Pin versions after the fact, which is sound if the old ones have held until then."""

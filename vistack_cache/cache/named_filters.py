@@ -1,7 +1,9 @@
 """The filters of ``BLOOM_FILTERS``, whose members the application supplies."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
 from itertools import islice
+from unicodedata import combining, normalize
 from uuid import UUID
 
 from django.db.models import QuerySet
@@ -19,11 +21,16 @@ def member_text(member: object) -> str:
 
     That can only turn a "no" into a "maybe".
     """
+    if isinstance(member, Enum):
+        member = member.value
     if isinstance(member, bytes):
         member = member.decode(errors="replace")
     if not isinstance(member, str | int | UUID):
         raise TypeError(f"A bloom member must be a string, an integer or a UUID, not {member!r}.")
-    return str(member).strip().casefold().replace("-", "").lstrip("0")
+    text = str(member)
+    if not text.isascii():
+        text = "".join(letter for letter in normalize("NFKD", text) if not combining(letter))
+    return text.strip().casefold().replace("-", "").lstrip("0")
 
 
 def member_tag(label: str, text: str) -> str:

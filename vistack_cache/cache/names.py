@@ -19,6 +19,9 @@ from hashlib import blake2b
 
 NAMESPACE = "all"
 
+_MOST_VERSIONS = 2000
+_MOST_VERSIONS_PER_BATCH = 20_000
+
 _is_plain = re.compile(r"[\w:.,/=-]{0,120}", re.ASCII).fullmatch
 
 
@@ -49,6 +52,14 @@ def every_row(table: str) -> str:
 
 def wide(name: str) -> str:
     return name.partition(":")[0]
+
+
+def few_enough(versions: list[str], keys: int) -> list[str]:
+    """The versions, or their wide names where each of so many entries cannot carry them all."""
+    count = len(versions)
+    if count > _MOST_VERSIONS or (count > 20 and count * keys > _MOST_VERSIONS_PER_BATCH):
+        return list(set(map(wide, versions)))
+    return versions
 
 
 def is_table(name: str) -> bool:

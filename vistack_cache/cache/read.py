@@ -6,12 +6,13 @@ key peek at the local tier themselves, so that a hit makes no generator.
 
 import pickle
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from time import monotonic
 from typing import Any
 
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db.transaction import TransactionManagementError
 
 from ..exceptions import Unavailable
@@ -29,19 +30,7 @@ from .names import NAMESPACE
 from .runtime import Runtime, current
 from .source import Source
 
-#: The most keys that one call may ask for or invalidate.
-MOST_KEYS = 100_000
-
 _WHILE_REFRESHING = 0.05  # Seconds that the local tier keeps an entry that another is reloading.
-
-
-def check_batch(items: object, name: str) -> list[Any]:
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
-        raise TypeError(f"{name} must be a list, not {items!r}.")
-    batch = list(islice(items, MOST_KEYS + 1))
-    if len(batch) > MOST_KEYS:
-        raise ValueError(f"{name} has more than {MOST_KEYS:,} items. Ask in several calls.")
-    return batch
 
 
 class Wanted:
@@ -144,7 +133,9 @@ class Read:
         missing = []
         for each, entry in zip(wanted, entries, strict=True):
             each.old = None
-            if entry and entry.versions.items() <= holding:
+            # Older code may have stored it with fewer dependencies than this call declares.
+            covers = entry and (self.source.narrows or entry.versions.keys() >= set(each.needs))
+            if entry and covers and entry.versions.items() <= holding:
                 if now >= entry.refresh_at:
                     each.old = entry
                     self.keep_locally(each, entry, mark)
@@ -363,6 +354,8 @@ class Read:
         """An entry that does not unpickle is a miss."""
         try:
             value = copy() if copy else self.source.thaw(pickle.loads(entry.payload))
+        except SynchronousOnlyOperation:
+            raise
         except Exception:
             return False
         self.answers.give(wanted.key, value, origin)

@@ -46,6 +46,7 @@ class Runtime:
         self._beating = threading.RLock()  # A receiver of redis_down may use the cache.
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
+        tier.lock = threading.RLock()  # gevent may have patched it in since the import.
         tier.capacity = self.config.LOCAL_MAX_BYTES
         tier.qualify = self.backend.entry_prefix if has_key_function(store.address.alias) else None
 

@@ -20,6 +20,8 @@ class Source(ABC):
     stale_for = 0.0
     #: Whether an entry depends on every watched table that its loader queries.
     discovers = False
+    #: Whether ``narrow`` may replace the dependencies.
+    narrows = False
 
     @abstractmethod
     def load(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]]:

@@ -1,11 +1,12 @@
 """The versions behind the things that users name: rows, instances, models and tags."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from django.db.models import Model, QuerySet
 
 from ..cache import names, stats
+from ..cache.arguments import check_key
 from ..cache.changes import Changes
 from ..lifetime import PerProcess
 from .keys import Column, token_of
@@ -13,25 +14,6 @@ from .tables import Table, concrete, family_of, links_of, tables
 from .writes import retire_table
 
 Dependency: TypeAlias = str | Model | type[Model] | tuple[type[Model], Any] | list[Any]
-
-#: The longest key or tag.
-MOST_KEY_LENGTH = 1000
-
-
-def check_key(key: object, name: str = "key") -> str:
-    if not isinstance(key, str):
-        raise TypeError(f"{name} must be a string, not {key!r}.")
-    if not 0 < len(key) <= MOST_KEY_LENGTH:
-        raise ValueError(f"{name} must have 1 to {MOST_KEY_LENGTH:,} characters, not {len(key):,}.")
-    return str.__str__(key)
-
-
-def check_keys(keys: list[Any]) -> list[str]:
-    """The distinct keys. The first test is only a quicker way to find that all are good."""
-    lengths = set(map(len, keys)) if set(map(type, keys)) == {str} else set()
-    if not lengths or 0 in lengths or max(lengths) > MOST_KEY_LENGTH:
-        keys = [check_key(key, "Each of keys") for key in keys]
-    return list(dict.fromkeys(keys))
 
 
 def is_model(thing: object) -> bool:
@@ -129,6 +111,14 @@ def _is_row(target: Any) -> bool:
     )
 
 
+def _with_labelled(targets: Iterable[Any]) -> Iterator[Any]:
+    """``"app.Model"`` is how Django names a model lazily, so it stands for the model too."""
+    for target in targets:
+        yield target
+        if isinstance(target, str) and (model := tables().by_label.get(target.lower())):
+            yield model
+
+
 def versions_of(dependencies: Any) -> list[str]:
     """The versions for ``depends_on``, which may also be a single dependency."""
     if isinstance(dependencies, QuerySet):
@@ -142,7 +132,7 @@ def versions_of(dependencies: Any) -> list[str]:
     if is_pair or isinstance(dependencies, str | type) or not isinstance(dependencies, Iterable):
         dependencies = [dependencies]
     versions = []
-    for target in dependencies:
+    for target in _with_labelled(dependencies):
         if isinstance(target, str):
             versions.append(names.tag(check_key(target, "A tag in depends_on")))
         else:
@@ -154,7 +144,7 @@ def versions_of(dependencies: Any) -> list[str]:
 def changes_for(targets: Iterable[Any]) -> Changes:
     """What ``invalidate`` sends. Nothing is known of the write, so it may have been an insert."""
     changes = Changes()
-    for target in targets:
+    for target in _with_labelled(targets):
         if isinstance(target, str):
             changes.retire([names.tag(check_key(target))])
             stats.counts_for_key(target).exact_invalidations += 1

@@ -1,14 +1,17 @@
 """``Model.cached``."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, Self, TypeVar
 
+from asgiref.sync import sync_to_async
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model, QuerySet
 from django.utils.connection import ConnectionDoesNotExist
 
+from ..cache.arguments import check_batch
 from ..cache.local import MISS, tier
-from ..cache.read import check_batch, read
+from ..cache.read import read
 from ..exceptions import UnsupportedLookup
 from ..store import Call, Op, arun, run
 from .lists import fetch_list
@@ -17,6 +20,7 @@ from .sources import RowSource, fetch
 from .terms import does_not_exist, terms_of, unsupported
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 
 class CachedRows(Generic[M]):
@@ -50,22 +54,25 @@ class CachedRows(Generic[M]):
         return run(self._get(terms)) if row is MISS else row
 
     async def aget(self, /, *conditions: object, **terms: Any) -> M:
-        row: M = self._peek(conditions, terms)
-        return await arun(self._get(terms)) if row is MISS else row
+        try:
+            row: M = self._peek(conditions, terms)
+        except SynchronousOnlyOperation:
+            row = MISS
+        return await _arun(self._get, terms) if row is MISS else row
 
     def in_bulk(self, id_list: Iterable[Any], *, field_name: str = "pk") -> dict[Any, M]:
         """The rows that exist, by their value of the field, in the order asked for."""
         return run(self._in_bulk(id_list, field_name))
 
     async def ain_bulk(self, id_list: Iterable[Any], *, field_name: str = "pk") -> dict[Any, M]:
-        return await arun(self._in_bulk(id_list, field_name))
+        return await _arun(self._in_bulk, _reusable(id_list), field_name)
 
     def list_by(self, /, **term: Any) -> list[M]:
         """The rows with this foreign key, in pk order."""
         return run(self._list_by(term))
 
     async def alist_by(self, /, **term: Any) -> list[M]:
-        return await arun(self._list_by(term))
+        return await _arun(self._list_by, term)
 
     def _peek(self, conditions: Sequence[object], terms: dict[str, Any]) -> Any:
         """The row from the local tier, or ``MISS``."""
@@ -120,6 +127,17 @@ class CachedRows(Generic[M]):
         changed = object.__new__(type(self))
         changed.__dict__.update(vars(self), _alias=alias, _related=related)
         return changed
+
+
+async def _arun(operation: Callable[..., Op[T]], *args: Any) -> T:
+    try:
+        return await arun(operation(*args))
+    except SynchronousOnlyOperation:  # Making an instance queries, as a post_init receiver may.
+        return await sync_to_async(run)(operation(*args))
+
+
+def _reusable(values: Iterable[Any]) -> Iterable[Any]:
+    return check_batch(values, "id_list") if isinstance(values, Iterator) else values
 
 
 class _RowsOf(dict[type[Model], CachedRows[Any]]):

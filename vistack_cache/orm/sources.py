@@ -67,6 +67,7 @@ class RowSource(ModelSource):
         super().__init__(lookup, alias)
         self.instances = Instances(lookup.model, alias, lookup.annotations)
         self.filter = filter_of(lookup.model) if lookup.is_pk else None
+        self.narrows = not lookup.is_pk
         self._all_rows: QuerySet[Any, Any] | None = None
         place = self.instances.columns.index
         self._key_places = [place(column.field.attname) for column in lookup.columns]
@@ -77,7 +78,7 @@ class RowSource(ModelSource):
         return self.family.row(self.token(key) if self.lookup.is_pk else None)
 
     def narrow(self, stored: Any) -> list[str] | None:
-        if self.lookup.is_pk or stored is None:
+        if not self.narrows or stored is None:
             return None
         key = self.family.table.key
         token = token_of(key, prepare_all(key, [stored[place] for place in self._pk_places]))

@@ -83,6 +83,7 @@ class Tables:
         everything = apps.get_models(include_auto_created=True)
         listed = tuple(listed_models())
         self.models = {model for model in everything if issubclass(model, (Watched, *listed))}
+        self.by_label = {model._meta.label_lower: model for model in self.models}
         owners = {owner for model in self.models for owner in family_of(model)}
         owners |= {
             owner

@@ -6,7 +6,8 @@ from typing import Any
 from django.db.models import Model, QuerySet
 
 from ...cache import names, stats
-from ...cache.read import check_batch, read
+from ...cache.arguments import check_batch
+from ...cache.read import read
 from ...cache.source import Source
 from ...cache.ttl import ttl_range
 from ...exceptions import Unavailable
