@@ -15,12 +15,13 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {PARTS}; the default is all")
     parser.add_argument("--only", default="", help="run just the lines whose names contain this")
     parser.add_argument("--chart", type=Path, help="draw the warm reads into this SVG file")
+    parser.add_argument("--unpinned", action="store_true", help="let the scheduler choose cores")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part: {', '.join(unknown)}")
     parts = options.parts or PARTS
     print(f"Python {platform.python_version()}, Django {version('django')}, {os.cpu_count()} cores")
-    with private_servers() as servers:
+    with private_servers(pinned=not options.unpinned) as servers:
         if "peers" in parts:
             results = peers.run(servers, options.only)
             if options.chart:

@@ -69,7 +69,7 @@ def reads() -> list[Line]:
 
     def batch(size: int) -> Line:
         keys = [f"key:{number}" for number in range(size)]
-        label = f"Batch of {size:,} keys"
+        label = f"Batch of {size:,}"
         return read(
             label,
             vistack_cache,
@@ -104,7 +104,7 @@ def reads() -> list[Line]:
             for size in (1, 100, 10_000)
         ),
         *(
-            read(f"list_by, {size:,} rows", Video.cached, "list_by", channel=pk)
+            read(f"list_by of {size:,}", Video.cached, "list_by", channel=pk)
             for pk, size in CHANNEL_SIZES.items()
         ),
     ]
@@ -178,7 +178,7 @@ def _threads() -> Iterator[tuple[str, str]]:
     work(1)
     for size in (1, 32):
         yield (
-            f"Warm get, {size} threads, per call",
+            f"Warm get, {size} thread{'s' * (size > 1)}, per call",
             typical(once(lambda size=size: crowd(size), 320_000)),
         )
 

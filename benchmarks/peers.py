@@ -109,6 +109,7 @@ CONTESTS = [
         for algorithm in ALGORITHMS
     ),
     Contest("Counter add", 5, ("our_add",), "UPDATE with F()", [("orm_add",)]),
+    Contest("Counter add", 5, ("our_add",), "the same, on disk", [("durable_orm_add",)]),
 ]
 
 

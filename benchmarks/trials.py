@@ -250,3 +250,9 @@ def orm_add() -> Trial:
     return repeated(
         lambda: Video.objects.filter(pk=2000 + next(pks) % 1000).update(plays=F("plays") + 1)
     )
+
+
+def durable_orm_add() -> Trial:
+    with connection.cursor() as cursor:
+        cursor.execute("SET synchronous_commit = on")
+    return orm_add()

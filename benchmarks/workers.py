@@ -26,6 +26,7 @@ context = multiprocessing.get_context("spawn")
 class Servers:
     database: dict[str, Any]
     redis_port: int
+    pinned: bool = True
 
     def url(self, db: int) -> str:
         return f"redis://127.0.0.1:{self.redis_port}/{db}"
@@ -99,7 +100,8 @@ class Worker:
 
 
 def _serve(pipe: Any, library: str, servers: Servers, shared: tuple[object, ...]) -> None:
-    pin_to(-1)
+    if servers.pinned:
+        pin_to(-1)
     settings.configure(**settings_for(library, servers))
     django.setup()
     trials: dict[object, Callable[[], object]] = {}
@@ -126,12 +128,15 @@ def workers(servers: Servers, libraries: list[str], *shared: object) -> Iterator
 
 
 @contextmanager
-def private_servers() -> Iterator[Servers]:
+def private_servers(pinned: bool) -> Iterator[Servers]:
     with ExitStack() as stack:
-        everywhere = pin_to(0)
-        redis, database = stack.enter_context(RedisServer()), stack.enter_context(postgresql())
+        everywhere = pin_to(0) if pinned else os.sched_getaffinity(0)
+        redis = stack.enter_context(RedisServer())
+        database = stack.enter_context(postgresql(durable=True))
+        # Commits do not wait for the disk, which would hide all else, unless a trial asks.
+        database["OPTIONS"] = {"options": "-c synchronous_commit=off"}
         os.sched_setaffinity(0, everywhere)
-        servers = Servers(database, redis.port)
+        servers = Servers(database, redis.port, pinned)
         with workers(servers, [OURS]) as [worker]:
             worker.call("seed.create_tables")
         yield servers

@@ -22,7 +22,7 @@ PROGRAMS = {
     "gunicorn": "demo_project.wsgi --workers 2 --threads 4 --log-level error --bind 127.0.0.1:{}",
     "uvicorn": "demo_project.asgi:application --workers 2 --log-level error --port {}",
 }
-ROUNDS = 3
+ROUNDS = 5
 
 
 def environment(servers: Servers, library: str) -> dict[str, str]:
@@ -52,7 +52,8 @@ def serving(servers: Servers, program: str, library: str) -> Iterator[int]:
             server.terminate()
 
 
-def row(program: str, library: str, rounds: list[Tally]) -> list[str]:
+def row(program: str, library: str, pairs: list[tuple[Tally, Tally]]) -> list[str]:
+    cold, rounds = zip(*pairs, strict=True)
     rates = [tally.rate for tally in rounds]
     requests = sum(len(tally.latencies) for tally in rounds)
     return [
@@ -62,6 +63,7 @@ def row(program: str, library: str, rounds: list[Tally]) -> list[str]:
         duration(median(tally.p99 for tally in rounds)),
         f"{1000 * sum(tally.queries for tally in rounds) / requests:,.0f}",
         f"{sum(tally.stale for tally in rounds):,} of {requests:,}",
+        f"{median(tally.rate for tally in cold):,.0f}",
     ]
 
 
@@ -71,11 +73,13 @@ def run(servers: Servers, only: str) -> None:
     manage(servers, "shell", "--command", seed)
     rows = []
     for program in PROGRAMS:
-        tallies: dict[str, list[Tally]] = {each: [] for each in LIBRARIES if only in program + each}
+        tallies: dict[str, list[tuple[Tally, Tally]]] = {
+            each: [] for each in LIBRARIES if only in program + each
+        }
         for number in range(ROUNDS):
             for library, rounds in tallies.items():
                 with serving(servers, program, library) as port:
                     rounds.append(asyncio.run(load(port, seed=number)))
         rows += [row(program, library, rounds) for library, rounds in tallies.items()]
-    header = ["Server", "Library", "Requests a second", "p99", "Queries per 1,000", "Stale"]
+    header = ["Server", "Library", "Requests a second", "p99", "Queries per 1,000", "Stale", "Cold"]
     print_table("The demo under load", header, rows)

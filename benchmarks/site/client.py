@@ -6,14 +6,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, islice
 from random import Random
 from statistics import quantiles
 from time import perf_counter, time_ns
 
-VIDEOS = 2000
+VIDEOS = 1000
 CONNECTIONS = 8
-WARM_UP, MEASURED = 2000, 4000  # Requests, so that every library meets an equally warm cache.
+REQUESTS = 4000
 WRITES, UNKNOWN = 0.05, 0.05
 
 _PKS = range(1, VIDEOS + 1)
@@ -45,36 +45,44 @@ class Visitors:
         self.edits: dict[int, list[tuple[float, str]]] = defaultdict(list)
         self.editing: set[int] = set()
 
-    async def crowd(self, requests: int) -> Tally:
+    def traffic(self, requests: int) -> Iterator[tuple[int, bool]]:
+        """Which video each request is for, and whether it edits it."""
+        for pk in self.random.choices(_PKS, cum_weights=_ZIPF, k=requests):
+            luck = self.random.random()
+            yield self.random.randrange(10**8, 10**9) if luck > 1 - UNKNOWN else pk, luck < WRITES
+
+    async def crowd(self, requests: Iterator[tuple[int, bool]]) -> Tally:
         self.tally = Tally()
-        started, turns = perf_counter(), iter(range(requests))
-        await asyncio.gather(*(self.visit(turns) for _ in range(CONNECTIONS)))
+        started = perf_counter()
+        await asyncio.gather(*(self.visitor(requests) for _ in range(CONNECTIONS)))
         self.tally.seconds = perf_counter() - started
         return self.tally
 
-    async def visit(self, turns: Iterator[int]) -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
-        for _ in turns:
-            sent = perf_counter()
-            [pk], luck = self.random.choices(_PKS, cum_weights=_ZIPF), self.random.random()
-            # One edit of a video at a time, so that their order is known. Later titles sort later.
-            title = f"~{time_ns()}" if luck < WRITES and pk not in self.editing else None
-            if title:
-                self.editing.add(pk)
-            elif luck > 1 - UNKNOWN:
-                pk = self.random.randrange(10**8, 10**9)
-            line = f"POST /{pk}?title={title}" if title else f"GET /{pk}"
-            page = await _exchange(reader, writer, line)
-            if title:
-                self.edits[pk].append((perf_counter(), title))
-                self.editing.remove(pk)
-            self.tally.latencies.append(perf_counter() - sent)
-            self.tally.queries += page["queries"]
-            missing = pk <= VIDEOS and not page["videos"]
-            self.tally.stale += missing or any(
-                self.is_stale(*row[:2], sent) for row in page["videos"]
-            )
-        writer.close()
+    async def visitor(self, requests: Iterator[tuple[int, bool]]) -> None:
+        # New connections now and then, or one worker might keep most of them by chance.
+        while visit := list(islice(requests, 20)):
+            reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
+            for pk, edits in visit:
+                await self.request(reader, writer, pk, edits)
+            writer.close()
+
+    async def request(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pk: int, edits: bool
+    ) -> None:
+        sent = perf_counter()
+        # One edit of a video at a time, so that their order is known. Later titles sort later.
+        if edits and pk not in self.editing:
+            title = f"~{time_ns()}"
+            self.editing.add(pk)
+            page = await _exchange(reader, writer, f"POST /{pk}?title={title}")
+            self.edits[pk].append((perf_counter(), title))
+            self.editing.remove(pk)
+        else:
+            page = await _exchange(reader, writer, f"GET /{pk}")
+        self.tally.latencies.append(perf_counter() - sent)
+        self.tally.queries += page["queries"]
+        missing = pk <= VIDEOS and not page["videos"]
+        self.tally.stale += missing or any(self.is_stale(*row[:2], sent) for row in page["videos"])
 
     def is_stale(self, pk: int, title: str, sent: float) -> bool:
         return title < next((new for done, new in reversed(self.edits[pk]) if done < sent), "")
@@ -99,13 +107,14 @@ async def _wait_for(port: int) -> None:
         else:
             await _exchange(reader, writer, "GET /1")
             writer.close()
-            await asyncio.sleep(2)  # For the other worker, or the first would get every connection.
+            await asyncio.sleep(1)  # For the other worker, or the first would get every connection.
             return
 
 
-async def load(port: int, seed: int) -> Tally:
+async def load(port: int, seed: int) -> tuple[Tally, Tally]:
+    """A first visit to every video, with the cache empty, and then ordinary traffic."""
     async with asyncio.timeout(180):
         await _wait_for(port)
         visitors = Visitors(port, seed)
-        await visitors.crowd(WARM_UP)
-        return await visitors.crowd(MEASURED)
+        cold = await visitors.crowd((pk, False) for pk in _PKS)
+        return cold, await visitors.crowd(visitors.traffic(REQUESTS))

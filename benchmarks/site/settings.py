@@ -10,9 +10,8 @@ LIBRARY = os.environ["BENCH_LIBRARY"]
 
 DEBUG = False
 ROOT_URLCONF = "benchmarks.site.views"
-DATABASES = {
-    "default": json.loads(os.environ["BENCH_DATABASE"]) | {"OPTIONS": {"pool": {"min_size": 8}}}
-}
+DATABASES = {"default": json.loads(os.environ["BENCH_DATABASE"])}
+DATABASES["default"]["OPTIONS"]["pool"] = {"min_size": 8}
 MIDDLEWARE = [each for each in demo.MIDDLEWARE if each.startswith("django.")]
 INSTALLED_APPS = list(demo.INSTALLED_APPS)
 

@@ -94,23 +94,19 @@ async def acached_get_many_or_load(
     )
 
 
-def _peek(
-    key: object, loader: Any, refused_flags: int, ttl: object, bloom: Any, stale: object
-) -> Any:
+def _peek(key: str, loader: Any, refused_flags: int, ttl: object, bloom: Any, stale: object) -> Any:
     """A local hit, for arguments that are plainly good. Any doubt is left to the full path."""
     try:
         refused = loader.__code__.co_flags & refused_flags
     except AttributeError:
         refused = not callable(loader)
-    if refused or type(key) is not str:
-        return MISS
-    if ttl is not None or bloom is not None or stale != 0:
-        try:
-            if (ttl, bloom and bloom[0], stale) not in _vetted():
-                return MISS
-        except (TypeError, LookupError):
-            return MISS
-    return tier.get(_SPACE, key)
+    try:
+        is_plain = ttl is None and bloom is None and stale == 0
+        if not refused and (is_plain or (ttl, bloom and bloom[0], stale) in _vetted()):
+            return tier.get(_SPACE, key)
+    except (TypeError, LookupError):
+        pass
+    return MISS
 
 
 def _get(key: str, loader: Callable[[], Any], options: Options) -> Op[Any]:

@@ -20,7 +20,7 @@ HEADER_BYTES = 200
 ASK = Script(__file__, "bloom", "bloom_ask")
 ADD = Script(__file__, "bloom", "bloom_add")
 
-_TWO_HASHES = Struct("<II")
+_TWO_HASHES = Struct("<II24x")  # Asking for a shorter digest takes longer.
 
 
 class Filter(ABC):
@@ -77,9 +77,7 @@ class Report:
 
 def hashes_of(members: Iterable[str]) -> Iterator[tuple[int, int]]:
     """Each member's first position and step, the same in every process and release."""
-    digests = [
-        blake2s(each.encode("utf-8", "surrogatepass"), digest_size=8).digest() for each in members
-    ]
+    digests = [blake2s(each.encode("utf-8", "surrogatepass")).digest() for each in members]
     return _TWO_HASHES.iter_unpack(b"".join(digests))
 
 
