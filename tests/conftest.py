@@ -1,5 +1,4 @@
 import os
-import threading
 from threading import get_ident
 
 import pytest
@@ -125,6 +124,4 @@ def round_trips(server, monkeypatch):
 def background_builds(transactional_db):
     """Let Bloom filters build themselves, which other tests' threads and tables must be spared."""
     yield
-    for thread in threading.enumerate():
-        if thread.name == "vistack_cache.bloom":
-            thread.join()
+    rebuild.finish_builds()

@@ -51,6 +51,11 @@ def reset() -> None:
         value.reset()
 
 
+def before_fork(callback: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=callback)
+
+
 def after_fork(callback: Callable[[], object]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=callback)

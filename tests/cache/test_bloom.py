@@ -1,4 +1,6 @@
 import itertools
+import os
+import threading
 import uuid
 from enum import Enum
 
@@ -290,6 +292,16 @@ class TestInTheBackground:
             client.expire(client.keys("*:bits")[0], 100)
         assert ask("nobody") == "bloom"
         eventually(lambda: len(built) == 2)
+
+    @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+    def test_a_fork_waits_for_the_build(self, background_builds, built, monkeypatch):
+        forking = threading.Event()
+        os.register_at_fork(before=forking.set)  # The last to be registered runs first.
+        monkeypatch.setitem(globals(), "all_members", lambda: [forking.wait(30)])
+        ask("nobody")
+        if not (child := os.fork()):
+            os._exit(len(built))
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
 
     def test_a_large_filter_is_left_to_the_command(self, background_builds, monkeypatch, caplog):
         monkeypatch.setattr(rebuild, "MOST_IN_BACKGROUND", 1)

@@ -11,6 +11,7 @@ from django.db import connections
 
 from .. import signals
 from ..exceptions import RebuildFailed, Unavailable
+from ..lifetime import before_fork
 from ..log import logger, warn_sparingly
 from ..store import Command, Script, run
 from . import isolation, names
@@ -29,6 +30,8 @@ _ROOM_TO_GROW = 1.25
 _MOST_BITS = 4_000_000_000  # A Redis string holds 2**32.
 _UPLOAD_BYTES = 2**20
 _ATTEMPTS = 3
+_THREAD = "vistack_cache.bloom"
+_LONGEST_WAIT = 20  # Seconds. The build may itself be waiting for the forking thread's transaction.
 _BIT = tuple(0x80 >> offset for offset in range(8))
 
 Progress = Callable[[int, int | None], object]
@@ -150,8 +153,19 @@ def when_due(runtime: Runtime, sieve: Filter, life: float) -> None:
             return
         runtime.next_rebuild[sieve.name] = inf
     threading.Thread(
-        target=_in_background, args=(runtime, sieve), name="vistack_cache.bloom", daemon=True
+        target=_in_background, args=(runtime, sieve), name=_THREAD, daemon=True
     ).start()
+
+
+def finish_builds() -> None:
+    """A child that is forked during a query inherits the driver's locks held, and hangs on them."""
+    for thread in threading.enumerate():
+        if thread.name == _THREAD and thread is not threading.current_thread():
+            with suppress(RuntimeError):  # It has not started yet.
+                thread.join(_LONGEST_WAIT)
+
+
+before_fork(finish_builds)
 
 
 def _in_background(runtime: Runtime, sieve: Filter) -> None:
