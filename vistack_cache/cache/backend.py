@@ -12,6 +12,7 @@ from django.conf import settings
 from django.core.cache.backends.base import default_key_func, get_key_func
 
 from ..exceptions import Full, Unavailable
+from ..slicing import shares
 from ..store import Command, Node, Op, Script, Store
 from . import names
 from .entries import FORMAT
@@ -27,7 +28,7 @@ _SERVER_LENGTH = 8
 
 
 def in_scripts(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + _PER_SCRIPT] for start in range(0, len(items), _PER_SCRIPT))
+    return shares(items, _PER_SCRIPT)
 
 
 def milliseconds(seconds: float) -> int:
@@ -110,7 +111,7 @@ class Backend:
         Returns the commands' replies, and the entries followed by the versions. On one server it
         is one round trip.
         """
-        if monotonic() < self.trusted_from:
+        if not self.trusted():
             raise Unavailable(self.trouble)
         store, incarnation = self.store, self.incarnation
         is_spread = bool(store.topology.slots)
@@ -128,7 +129,7 @@ class Backend:
             if is_spread:
                 fetched = yield from store.scatter([("MGET", name) for name in get])
                 values[:0] = [reply and reply[0] for reply in fetched]
-            if store.topology.node_for(self.home).incarnation != incarnation:
+            if self.home_node().incarnation != incarnation:
                 raise Unavailable("Another server, or another run of it, has answered.")
         except Full:
             raise

@@ -86,16 +86,12 @@ class Load:
                 payloads.append(None)
         return payloads
 
-    @property
-    def lifetime(self) -> float:
-        return self.source.ttl[1] + self.source.stale_for
-
     def depend_on(self, versions: Collection[str]) -> Op[None]:
         """Pin versions, before what they guard is read."""
         wanted = [name for name in versions if name not in self.found]
         if wanted and self.backend:
             try:
-                self.absorb((yield from self.backend.pin(wanted, self.lifetime)))
+                self.absorb((yield from self.backend.pin(wanted, self.source.lifetime)))
             except Unavailable:
                 self.backend = None
 
@@ -129,7 +125,7 @@ class Load:
         """Pin versions after the fact, which is sound if the old ones have held until then."""
         if self.backend:
             try:
-                pinned = yield from self.backend.pin([*new, *old], self.lifetime)
+                pinned = yield from self.backend.pin([*new, *old], self.source.lifetime)
             except Unavailable:
                 pinned = {}
             if old.items() <= pinned.items():

@@ -255,7 +255,7 @@ class Read:
         """Pin the versions, try the locks, and look again for a fill that came in between."""
         names = list({name for each in wanted for name in each.needs})
         entries = [each.name for each in wanted]
-        pinning = self.backend.pinning(names, self.source.ttl[1] + self.source.stale_for)
+        pinning = self.backend.pinning(names, self.source.lifetime)
         mark, self.claimed = tier.mark, moment()
         replies, blobs = yield from self.backend.send(
             [*pinning, *locks.taking(entries)], get=entries

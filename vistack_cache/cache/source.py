@@ -23,6 +23,11 @@ class Source(ABC):
     #: Whether ``narrow`` may replace the dependencies.
     narrows = False
 
+    @property
+    def lifetime(self) -> float:
+        """The longest that an entry can be of use, which its versions have to outlast."""
+        return self.ttl[1] + self.stale_for
+
     @abstractmethod
     def load(self, keys: Sequence[Any]) -> Op[Mapping[Any, Any]]:
         """The values to store. A key that is left out is absent."""

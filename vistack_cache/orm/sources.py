@@ -14,6 +14,7 @@ from ..cache.read import read
 from ..cache.source import Source
 from ..cache.ttl import ttl_range
 from ..lifetime import PerProcess
+from ..slicing import shares
 from ..store import Call, Op
 from .dependencies import family, prepare_all
 from .filters import filter_of
@@ -143,8 +144,8 @@ class RowSource(ModelSource):
             kind = lookup.columns[0].target.get_internal_type()
             low, high = connections[self.alias].ops.integer_field_range(kind)
             values = [value for value in values if low <= value <= high]
-        for start in range(0, len(values), size):
-            yield self._rows().filter(**{f"{field}__in": values[start : start + size]})
+        for share in shares(values, size):
+            yield self._rows().filter(**{f"{field}__in": share})
 
 
 def fetch(lookup: Lookup, keys: Sequence[Hashable], alias: str) -> Op[dict[Any, Any]]:

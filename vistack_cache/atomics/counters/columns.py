@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import unquote
 
 from django.apps import apps
@@ -12,16 +12,11 @@ from django.db.models import CharField, Exists, F, IntegerField, Model, QuerySet
 from django.db.models.functions import Coalesce
 
 from ...orm.tables import tables
+from ...slicing import shares
 from ..arguments import escape, spell
-
-T = TypeVar("T")
 
 LARGEST_INTEGER = 2**63 - 1
 _PER_STATEMENT = 400  # Composite keys become a chain of ORs, whose length SQLite limits.
-
-
-def shares(items: Sequence[T], size: int = _PER_STATEMENT) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def batch_records(using: str) -> QuerySet[Any]:

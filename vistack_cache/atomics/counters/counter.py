@@ -12,10 +12,12 @@ from ...cache.source import Source
 from ...cache.ttl import ttl_range
 from ...exceptions import Unavailable
 from ...orm.dependencies import family
+from ...orm.terms import does_not_exist
+from ...slicing import shares
 from ...store import Call, Op, arun, run
 from ..arguments import whole
 from .buffer import BATCH, Buffer
-from .columns import LARGEST_INTEGER, Column, shares
+from .columns import LARGEST_INTEGER, Column
 from .flush import flush
 
 
@@ -75,8 +77,7 @@ class BufferedCounter:
     def _get(self, pk: object) -> Op[int]:
         for total in (yield from self._get_many([pk])).values():
             return total
-        missing = self.model.DoesNotExist  # type: ignore[attr-defined]
-        raise missing(f"{self.model._meta.object_name} matching query does not exist.")
+        raise does_not_exist(self.model)
 
     def _get_many(self, pks: Iterable[object]) -> Op[dict[Any, int]]:
         # A QuerySet is evaluated here, which an event loop may not do.

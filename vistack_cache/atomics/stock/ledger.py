@@ -5,6 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from ...exceptions import Unavailable
+from ...slicing import shares
 from ...store import Call, Command, Op, Script
 from ...store.script import Argument
 from ..arguments import spell, whole
@@ -76,9 +77,8 @@ class Ledger:
     def _correct(self, start: Start, holds: Holds, before: int) -> Op[int]:
         rows: list[tuple[Argument, ...]] = [(token, *hold) for token, hold in holds.items()]
         drift = 0
-        for first in range(0, len(rows), _PER_SCRIPT):
-            share = chain.from_iterable(rows[first : first + _PER_SCRIPT])
-            drift += yield from self.run_since(start, CORRECT, before, *share)
+        for share in shares(rows, _PER_SCRIPT):
+            drift += yield from self.run_since(start, CORRECT, before, *chain.from_iterable(share))
         return drift
 
 
